@@ -1,0 +1,147 @@
+"""A stopped process, as unwinding, diagnosis and reports see it. A live fault and a core file both end up here."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Literal, NamedTuple, Protocol
+
+from emusandbox.cpus import Core
+
+__all__ = [
+    "EXECUTE",
+    "PAGE_SIZE",
+    "READ",
+    "WRITE",
+    "Access",
+    "Hang",
+    "MappedFile",
+    "Mapping",
+    "Memory",
+    "Module",
+    "RecordedCall",
+    "Snapshot",
+    "ThreadState",
+    "Trap",
+    "page_ceiling",
+    "page_floor",
+]
+
+PAGE_SIZE = 4096
+READ, WRITE, EXECUTE = 1, 2, 4  # as PROT_* in mmap(2)
+
+Access = Literal["read", "write", "execute"]
+
+
+def page_floor(address: int) -> int:
+    return address & -PAGE_SIZE
+
+
+def page_ceiling(address: int) -> int:
+    return (address + PAGE_SIZE - 1) & -PAGE_SIZE
+
+
+class Memory(Protocol):
+    def peek(self, address: int, size: int) -> bytes | None:
+        """The bytes at an address whatever their protection, or None if any is unmapped or unknown."""
+
+
+class MappedFile(Protocol):
+    def contents(self) -> bytes | memoryview | None:
+        """The whole file, or None if it is gone. A large file is mapped, not copied."""
+
+
+class Mapping(NamedTuple):
+    """A run of pages with one protection and one origin: a line of /proc/PID/maps."""
+
+    start: int
+    end: int
+    protection: int
+    name: str = ""  # a guest path, a label such as "[stack]", or empty
+    offset: int = 0  # in the file, of `start`
+    file: MappedFile | None = None
+    shared: bool = False
+
+    @property
+    def permissions(self) -> str:
+        flags = "".join(letter if self.protection >> bit & 1 else "-" for bit, letter in enumerate("rwx"))
+        return flags + ("s" if self.shared else "p")
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """An ELF file in an address space. A mapped address is the linked address plus `bias`."""
+
+    path: str
+    data: bytes | memoryview = field(repr=False)
+    start: int
+    end: int
+    bias: int
+
+
+class RecordedCall(NamedTuple):
+    """A call that a replay saw being made and not yet left, or a signal's interruption."""
+
+    resume: int  # the return address as the link register had it, or the interrupted pc
+    sp: int  # the caller's
+    target: int  # where the call went
+    interrupted: bool = False
+
+
+@dataclass(frozen=True)
+class ThreadState:
+    tid: int
+    registers: dict[str, int]  # `Architecture.registers`, by name
+    name: str = ""
+    waiting: str | None = None  # what it is blocked on, in words
+    float_state: bytes = b""  # the floating-point registers, as a core file's note holds them
+    calls: Sequence[RecordedCall] | None = None  # outermost first; only a replay has them
+
+
+@dataclass(frozen=True)
+class Trap:
+    """A signal, as the kernel raised it."""
+
+    signal: str  # "SIGSEGV"
+    code: str | None = None  # "SEGV_MAPERR", "SI_TKILL"
+    address: int | None = None  # of the data or code that could not be accessed
+    access: Access | None = None
+    sender: int | None = None  # the pid, if a process sent it
+
+
+@dataclass(frozen=True)
+class Hang:
+    """Why a run was given up, and what it was last seen doing."""
+
+    reason: Literal["budget", "timeout", "interrupt", "deadlock"]
+    loop: Sequence[tuple[int, int, str]] = ()  # the blocks that it kept running: start, size, instruction set
+    memory_growth: int = 0  # bytes mapped over the second half of the run
+    last_syscalls: Sequence[str] = ()
+
+
+def _no_file(path: str) -> None:
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    core: Core
+    memory: Memory
+    mappings: Sequence[Mapping]  # in address order
+    threads: Sequence[ThreadState]  # the one that stopped comes first
+    cause: Trap | Hang | None = None
+    pid: int = 0
+    command: Sequence[str] = ()
+    auxv: dict[int, int] = field(default_factory=dict)
+    entries: Sequence[int] = ()  # where the process started: a stack that reaches this code is complete
+    exit_address: int | None = None  # the return address that a snippet or a called function was given
+    labels: dict[int, str] = field(default_factory=dict)  # functions that no file describes, by address
+    read_file: Callable[[str], bytes | memoryview | None] = _no_file  # by guest path: debug files, perf maps
+
+    def mapping_at(self, address: int) -> Mapping | None:
+        index = bisect_right(self.mappings, address, key=attrgetter("start")) - 1
+        return self.mappings[index] if index >= 0 and address < self.mappings[index].end else None
+
+    def pointer_at(self, address: int) -> int | None:
+        data = self.memory.peek(address, self.core.architecture.pointer_size)
+        return None if data is None else int.from_bytes(data, "little")
