@@ -1,0 +1,88 @@
+"""Snapshots in, reports out. The unwinder and the disassembler are imported only once there is something to explain."""
+
+from typing import TYPE_CHECKING, Literal
+
+from emusandbox.report.types import (
+    FAULT_KINDS,
+    FINDING_KINDS,
+    Fault,
+    Finding,
+    Fold,
+    Frame,
+    HangDetails,
+    Instruction,
+    Region,
+    Report,
+    Stack,
+    Thread,
+)
+from emusandbox.state import Access, Snapshot, ThreadState
+
+if TYPE_CHECKING:
+    from emusandbox.report.examiner import Examiner
+
+__all__ = [
+    "FAULT_KINDS",
+    "FINDING_KINDS",
+    "Fault",
+    "Finding",
+    "Fold",
+    "Frame",
+    "HangDetails",
+    "Instruction",
+    "Region",
+    "Report",
+    "Stack",
+    "Thread",
+    "explain",
+    "mappings_of",
+    "stack_of",
+    "stale_code",
+    "threads_of",
+    "unaligned_access",
+    "unsupported_syscall",
+]
+
+
+def explain(snapshot: Snapshot, unsupported: str | None = None) -> Fault:
+    """The fault or hang that stopped the first thread. With `unsupported`, the place where we gave up, and why."""
+    return _examiner(snapshot).fault(unsupported)
+
+
+def stack_of(snapshot: Snapshot, thread: ThreadState | None = None) -> Stack:
+    """The named frames of a thread, by default the first."""
+    return _examiner(snapshot).stack(thread or snapshot.threads[0])
+
+
+def threads_of(snapshot: Snapshot, first: Stack | None = None) -> list[Thread]:
+    """Every thread with its stack. `first`, such as this snapshot's Fault, saves walking the first thread again."""
+    return _examiner(snapshot).threads(first)
+
+
+def mappings_of(snapshot: Snapshot) -> list[Region]:
+    return [Region.of(mapping) for mapping in snapshot.mappings]
+
+
+def stale_code(snapshot: Snapshot, address: int, flushed: bytes) -> Finding:
+    """The hazard of running the instruction at `address` while the cache may still hold `flushed`."""
+    return _examiner(snapshot).stale_code(address, flushed)
+
+
+def unaligned_access(
+    snapshot: Snapshot,
+    address: int,
+    access: Access,
+    effect: Literal["rotates", "truncates", "unpredictable", "fixed-up"],
+) -> Finding:
+    """The finding for an unaligned access by the instruction at the pc. An unpredictable one is a hazard."""
+    return _examiner(snapshot).unaligned_access(address, access, effect)
+
+
+def unsupported_syscall(snapshot: Snapshot, name: str) -> Finding:
+    return _examiner(snapshot).unsupported_syscall(name)
+
+
+def _examiner(snapshot: Snapshot) -> "Examiner":
+    from emusandbox.report.examiner import Examiner
+
+    return Examiner(snapshot)

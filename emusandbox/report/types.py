@@ -1,0 +1,216 @@
+"""What a run comes to. docs/report.md is the contract: fields are added, never renamed, and unknown is None."""
+
+import builtins
+from signal import Signals
+from typing import Literal
+
+from msgspec import Struct
+
+from emusandbox.state import Access, Mapping
+
+__all__ = [
+    "ERROR_STATUS",
+    "FAULT_KINDS",
+    "FINDING_KINDS",
+    "HANG_STATUS",
+    "HAZARD_STATUS",
+    "Fault",
+    "Finding",
+    "Fold",
+    "Frame",
+    "HangDetails",
+    "Instruction",
+    "Outcome",
+    "Region",
+    "Report",
+    "Stack",
+    "Thread",
+]
+
+HAZARD_STATUS, HANG_STATUS, ERROR_STATUS = 123, 124, 125
+_KILLED_STATUS = 128  # plus the signal's number, as shells have it
+
+Outcome = Literal["exit", "returned", "signal", "hang", "unsupported"]
+
+FAULT_KINDS = (
+    "missing-feature",
+    "undefined-instruction",
+    "privileged-instruction",
+    "wrong-instruction-set",
+    "unaligned-access",
+    "bad-address",
+    "protection",
+    "not-executable",
+    "stack-overflow",
+    "divide-by-zero",
+    "abort",
+    "breakpoint",
+    "signal",
+    "endless-loop",
+    "deadlock",
+    "unsupported",
+)
+FINDING_KINDS = ("stale-code", "unaligned-access", "unsupported-syscall")
+
+
+class Instruction(Struct, kw_only=True):
+    address: int
+    bytes: builtins.bytes  # in memory order
+    mnemonic: str
+    operands: str
+    state: str
+    function: str | None = None
+
+
+class Frame(Struct, kw_only=True):
+    pc: int  # in a caller, the return address
+    function: str | None = None
+    function_start: int | None = None
+    module: str | None = None
+    linked_pc: int | None = None  # as objdump and addr2line know it
+    file: str | None = None
+    line: int | None = None
+    inlined: bool = False
+    method: str  # how the frame was found
+    sp: int | None = None
+
+
+class Fold(Struct, kw_only=True):
+    """`frames[first : first + length]` stands for `repeats` such cycles in a row."""
+
+    first: int
+    length: int
+    repeats: int
+
+
+class Stack(Struct, kw_only=True):
+    frames: list[Frame] = []
+    folds: list[Fold] = []
+    stack_end: str | None = None  # "entry", or why the walk stopped
+    reliable: bool = True  # if not, a replay that records calls would do better
+
+
+class Region(Struct, kw_only=True):
+    start: int
+    end: int
+    permissions: str
+    name: str | None = None
+    offset: int = 0
+
+    @classmethod
+    def of(cls, mapping: Mapping) -> "Region":
+        start, end, offset = mapping.start, mapping.end, mapping.offset
+        return cls(start=start, end=end, permissions=mapping.permissions, name=mapping.name or None, offset=offset)
+
+
+class HangDetails(Struct, kw_only=True):
+    reason: Literal["budget", "timeout", "interrupt", "deadlock"]
+    functions: list[str] = []
+    loop: list[Instruction] = []
+    memory_growth: int = 0
+    last_syscalls: list[str] = []
+
+
+class Fault(Stack, kw_only=True):
+    kind: str
+    explanation: str  # one sentence
+    evidence: list[str] = []
+    advice: str | None = None
+    signal: str | None = None
+    code: str | None = None
+    pc: int
+    address: int | None = None
+    access: Access | None = None
+    instruction: Instruction | None = None
+    feature: str | None = None
+    runs_on: list[str] = []
+    registers: dict[str, int] = {}
+    disassembly: list[Instruction] = []
+    pc_mapping: Region | None = None
+    address_mapping: Region | None = None
+    hang: HangDetails | None = None
+    count: int = 1  # of a handled fault: how often it happened at this pc
+    pid: int | None = None
+    tid: int | None = None
+    command: list[str] = []
+
+
+class Finding(Stack, kw_only=True):
+    """Something that raised no signal, but that the author should know of."""
+
+    kind: str
+    hazard: bool = False
+    allowed: bool = False  # the user has said that this kind does not fail the run
+    explanation: str
+    advice: str | None = None
+    pc: int
+    address: int | None = None
+    instruction: Instruction | None = None
+    count: int = 1
+
+
+class Thread(Stack, kw_only=True):
+    tid: int
+    name: str | None = None
+    waiting: str | None = None
+    registers: dict[str, int] = {}
+
+
+class Report(Struct, kw_only=True):
+    schema: int = 1
+    cpu: str
+    architecture: str | None = None
+    command: list[str] = []
+    outcome: Outcome
+    exit_code: int | None = None
+    signal: str | None = None  # what killed it: "SIGABRT", or "SIG34" for one with no name
+    unsupported: str | None = None  # what we could not emulate
+    fault: Fault | None = None  # the cause: the first fault whose handler never finished
+    final: Fault | None = None  # what killed it, when that is not `fault`
+    handled: list[Fault] = []  # faults that the guest recovered from
+    children: list[Fault] = []  # faults that killed other processes
+    findings: list[Finding] = []
+    registers: dict[str, int] = {}  # at the end of a snippet or call
+    initial_registers: dict[str, int] = {}  # at its start
+    memory: dict[int, bytes] = {}  # the runs of bytes that a snippet or call changed
+    threads: list[Thread] = []
+    mappings: list[Region] = []
+    discarded_writes: list[str] = []  # guest paths
+    instructions: int | None = None
+    notes: list[str] = []  # anything else that the reader must know, a sentence each
+    stdout: bytes = b""  # captured output is not part of the JSON
+    stderr: bytes = b""
+
+    @property
+    def hazards(self) -> list[Finding]:
+        """The findings that fail the run."""
+        return [finding for finding in self.findings if finding.hazard and not finding.allowed]
+
+    @property
+    def status(self) -> int:
+        """The exit status of the command line."""
+        if self.outcome == "unsupported":
+            return ERROR_STATUS
+        if self.outcome == "hang":
+            return _KILLED_STATUS + Signals.SIGINT if self.interrupted else HANG_STATUS
+        if self.signal:
+            number = self.signal.removeprefix("SIG")
+            return _KILLED_STATUS + (int(number) if number.isdigit() else Signals[self.signal])
+        return self.exit_code or (HAZARD_STATUS if self.hazards else 0)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C ended the run."""
+        return any(fault and fault.hang and fault.hang.reason == "interrupt" for fault in (self.fault, self.final))
+
+    def text(self, color: bool = False) -> str:
+        """The report for people, 80 columns wide."""
+        from emusandbox.report.text import render
+
+        return render(self, color)
+
+    def json(self) -> str:
+        """The report for programs."""
+        from emusandbox.report.json import encode
+
+        return encode(self)
