@@ -1,0 +1,1 @@
+"""Turns bytes and text into something that can run: ELF programs, libraries, objects, assembly and listings."""

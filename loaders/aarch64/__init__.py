@@ -1,0 +1,1 @@
+"""What the loaders know of AArch64."""

@@ -1,0 +1,75 @@
+"""What an ARM file's flags and build attributes say about it (Addenda to the Arm ABI, "Build Attributes")."""
+
+import re
+
+from emusandbox.loaders.elf import Elf
+
+__all__ = ["build_attributes", "declared_features", "hard_float", "unsupported"]
+
+_SHT_ARM_ATTRIBUTES = 0x70000003
+_EF_ARM_ABI_FLOAT_HARD = 0x400
+_ELFOSABI_ARM_FDPIC = 65
+
+_CPU_ARCH, _PROFILE, _FP_ARCH, _SIMD_ARCH, _VFP_ARGS, _COMPATIBILITY, _MP, _DIV = 6, 7, 10, 12, 28, 32, 42, 44
+_FEATURES = {
+    _CPU_ARCH: {
+        0: "v4t", 1: "v4t", 2: "v4t", 3: "v5t", 4: "v5te", 5: "v5te", 6: "v6", 7: "v6k", 8: "v6t2", 9: "v6k",
+        10: "v7", 11: "v7", 12: "v7", 13: "v7", **dict.fromkeys(range(14, 23), "v8"),
+    },
+    _PROFILE: {ord("M"): "idiv", ord("R"): "idiv"},
+    _FP_ARCH: {1: "vfp2", 2: "vfp2", 3: "vfp3 d32", 4: "vfp3", 5: "vfp4 d32", 6: "vfp4", 7: "v8", 8: "v8"},
+    _SIMD_ARCH: {1: "neon", 2: "neon vfp4", 3: "neon v8", 4: "neon v8"},
+    _MP: {1: "mp"},
+    _DIV: {2: "idiv"},
+}  # fmt: skip
+_ALL_OF_V7 = frozenset({"v7", "neon", "vfp4", "idiv"})
+
+_NUMBER = re.compile(rb"[\x80-\xff]{0,4}[\0-\x7f]")
+_STRING = re.compile(rb"[^\0]*\0")
+
+
+def unsupported(flags: int, os_abi: int) -> str | None:
+    """What keeps us from running a file with this header, with the remedy."""
+    if not flags >> 24:
+        return "uses the old ARM ABI (OABI), which we do not model; build it with an EABI toolchain (arm-linux-gnueabi)"
+    if os_abi == _ELFOSABI_ARM_FDPIC:
+        return "is an FDPIC file, for systems without an MMU; build it with an arm-linux-gnueabi toolchain"
+    return None
+
+
+def hard_float(elf: Elf) -> bool:
+    # Only the linker sets the flag, and only since 2012.
+    return bool(elf.flags & _EF_ARM_ABI_FLOAT_HARD) or build_attributes(elf).get(_VFP_ARGS) == 1
+
+
+def declared_features(elf: Elf) -> frozenset[str] | None:
+    """The features that the file was built for. One that does not say gets all of ARMv7, which runs the most."""
+    attributes = build_attributes(elf)
+    if _CPU_ARCH not in attributes:
+        return _ALL_OF_V7
+    features = " ".join(values.get(attributes.get(tag, -1), "") for tag, values in _FEATURES.items()).split()
+    return frozenset(features + ["vfp2"] * hard_float(elf))
+
+
+def build_attributes(elf: Elf) -> dict[int, int]:
+    """The numeric attributes of the whole file, by tag, as far as they can be read."""
+    section = elf.section_of_type(_SHT_ARM_ATTRIBUTES) or b""
+    _, _, subsection = section.partition(b"aeabi\0\1")
+    data = subsection[4 : max(0, int.from_bytes(subsection[:4], "little") - 1)]
+    attributes = {}
+    position = 0
+    while tag_bytes := _NUMBER.match(data, position):
+        tag = _uleb128(tag_bytes[0])
+        is_text = tag in (4, 5, _COMPATIBILITY) or (tag > _COMPATIBILITY and tag % 2)
+        # Tag_compatibility has a flag before its text.
+        value = (_STRING if is_text else _NUMBER).match(data, tag_bytes.end() + (tag == _COMPATIBILITY))
+        if not value:
+            break
+        if not is_text:
+            attributes[tag] = _uleb128(value[0])
+        position = value.end()
+    return attributes
+
+
+def _uleb128(data: bytes) -> int:
+    return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(data))

@@ -1,0 +1,28 @@
+"""Which core a file gets when the user names none, and whether the one they name can run it at all."""
+
+from emusandbox.cpus import Core, all_cores
+from emusandbox.errors import InputError
+from emusandbox.loaders.elf import Elf, read_elf
+from emusandbox.loaders.targets import target_module
+
+__all__ = ["check_architecture", "default_core"]
+
+
+def default_core(data: bytes | memoryview, name: str) -> Core:
+    """The plainest core that has all that the file was built for, since a pass there says the most.
+
+    A file that does not say what it was built for gets the richest core.
+    """
+    elf = read_elf(data, name)
+    cores = sorted(all_cores(elf.architecture), key=lambda core: len(core.features))
+    declared = target_module(elf.architecture, "abi").declared_features(elf)
+    return next((core for core in cores if declared is not None and declared <= core.features), cores[-1])
+
+
+def check_architecture(elf: Elf, name: str, core: Core) -> None:
+    if elf.architecture is not core.architecture:
+        choices = ", ".join(other.name for other in all_cores(elf.architecture))
+        raise InputError(
+            f"{name} is built for {elf.architecture.name}, and {core.name} is running as {core.architecture.name}; "
+            f"choose one of {choices}"
+        )

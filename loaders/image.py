@@ -1,0 +1,29 @@
+"""Code and data at their addresses, ready to be mapped."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+__all__ = ["Chunk", "Image"]
+
+
+class Chunk(NamedTuple):
+    """`size` bytes of memory: `data`, then zeros. It need not be page-aligned, and two chunks may share a page."""
+
+    address: int
+    data: bytes
+    protection: int
+    size: int
+
+
+class Image(NamedTuple):
+    """A snippet, an object or a library, placed. Code pointers carry the instruction set, as ARM's Thumb bit does."""
+
+    chunks: Sequence[Chunk]  # in address order; they do not overlap
+    entry: int
+    ends: Sequence[int] = ()  # reaching one of these is running off the code, which counts as a return
+    symbols: Mapping[str, int] = MappingProxyType({})
+    undefined: Mapping[int, str] = MappingProxyType({})  # unmapped addresses that stand for undefined symbols
+    elf: bytes | None = None  # a file that describes the image, for its symbols, lines and unwind tables
+    bias: int = 0  # what to add to an address in `elf`
+    thread_pointer: int | None = None  # what the thread pointer must be, if there are thread-local variables
