@@ -1,0 +1,1 @@
+"""A Linux kernel for the guest: contained, and the same on every run."""

@@ -1,0 +1,87 @@
+"""The table of system calls, and how a handler declares itself, fails and blocks.
+
+    @syscall("read", FD, BYTES_OUT, SIZE)
+    def read(thread: Thread, fd: int, buffer: int, size: int) -> int | Wait: ...
+
+A handler returns its result or a Wait. It fails by raising GuestError, and a BadAddress that escapes it is EFAULT.
+Stack the decorator to serve several calls with one handler. An architecture gets the calls that it has a number for.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+
+from emusandbox.linux.errno import ENOSYS, GuestError, describe
+
+if TYPE_CHECKING:
+    from emusandbox.linux.arguments import Kind
+
+__all__ = ["SYSCALLS", "Syscall", "Unimplemented", "Wait", "refuse", "syscall"]
+
+
+@dataclass(slots=True)
+class Wait:
+    """What a handler returns to block its thread.
+
+    `attempt` is called at once, and again whenever another thread has run or time has passed. It returns the call's
+    result, or None to go on waiting, and may raise as a handler does. Without one, only `Thread.wake` ends the wait.
+
+    A signal handler ends the wait with EINTR, or with what `interrupted` returns if that is not None. Instead of
+    EINTR, a call that `restarts` is made again from the start if the handler has SA_RESTART.
+    """
+
+    description: str  # for a deadlock report: "reading pipe 3, which is empty"
+    attempt: Callable[[], int | None] | None = None
+    deadline: int | None = None  # as `Clock.now`
+    timed_out: Callable[[], int] = lambda: 0  # the result at the deadline
+    restarts: bool = False
+    interrupted: Callable[[], int | None] = lambda: None
+    ended: Callable[[], None] = lambda: None  # called however it ends, even by the thread's death
+    host_input: Sequence[int] = ()  # host descriptors whose input may end it, so that it is no deadlock
+
+
+class Unimplemented(GuestError):
+    """A real kernel has this form of a call and we do not. The call fails, and the report has a finding."""
+
+    def __init__(self, what: str, number: int = ENOSYS) -> None:
+        super().__init__(number)
+        self.what = what  # "ioctl 0x5421"
+
+
+class Syscall(NamedTuple):
+    name: str
+    handler: Callable[..., int | Wait]
+    arguments: Sequence["Kind"]
+    support: Literal["full", "partial", "refused"]
+    note: str  # what is missing, or why it is refused
+    returns_address: bool = False
+
+
+SYSCALLS: dict[str, Syscall] = {}
+
+_Handler = TypeVar("_Handler", bound=Callable[..., int | Wait])
+
+
+def syscall(
+    names: str, *arguments: "Kind", partial: str = "", returns_address: bool = False
+) -> Callable[[_Handler], _Handler]:
+    """Enter a handler under each of the space-separated names. `partial` says what it lacks."""
+
+    def enter(handler: _Handler) -> _Handler:
+        for name in names.split():
+            SYSCALLS[name] = Syscall(
+                name, handler, arguments, "partial" if partial else "full", partial, returns_address
+            )
+        return handler
+
+    return enter
+
+
+def refuse(names: str, number: int, reason: str) -> None:
+    """Enter calls that fail on purpose, as on a kernel built without them or for a user without the privilege."""
+
+    def fail(thread: object) -> int:
+        raise GuestError(number)
+
+    for name in names.split():
+        SYSCALLS[name] = Syscall(name, fail, (), "refused", f"{describe(number).split()[0]}: {reason}")
