@@ -1,0 +1,27 @@
+"""Cores as data, and for each architecture its registers and the features that an instruction needs."""
+
+from emusandbox.cpus.architecture import Architecture
+from emusandbox.cpus.architectures import ARCHITECTURES
+from emusandbox.cpus.catalog import all_cores, architectures_of, cores_with, find_core
+from emusandbox.cpus.core import Core, Identity
+from emusandbox.cpus.features import Feature
+from emusandbox.cpus.instructions import Call, Instruction, InstructionSet, Verdict
+
+__all__ = [
+    "ARCHITECTURES",
+    "FEATURES",
+    "Architecture",
+    "Call",
+    "Core",
+    "Feature",
+    "Identity",
+    "Instruction",
+    "InstructionSet",
+    "Verdict",
+    "all_cores",
+    "architectures_of",
+    "cores_with",
+    "find_core",
+]
+
+FEATURES = ARCHITECTURES["arm"].features

@@ -1,0 +1,70 @@
+"""An architecture: its registers, its calling convention and its instruction sets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import cast
+
+from emusandbox.cpus.features import Features
+from emusandbox.cpus.instructions import InstructionSet
+from emusandbox.cpus.names import suggestion
+from emusandbox.errors import InputError
+
+__all__ = ["Architecture"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Architecture:
+    name: str
+    pointer_size: int
+    elf_machine: int
+    registers: tuple[str, ...]  # in the order of reports
+    register_aliases: Mapping[str, str]
+    pc: str
+    sp: str
+    link: str | None
+    frame_pointers: tuple[str, ...]
+    arguments: tuple[str, ...]
+    result: str
+    callee_saved: tuple[str, ...]  # apart from the stack pointer
+    dwarf: dict[int, str]
+    states: tuple[str, ...]  # its instruction sets
+    features: Features
+
+    def __repr__(self) -> str:
+        return f"<Architecture {self.name}>"
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        """Architectures are compared by identity, so another process must get its own singleton."""
+        return _singleton, (self.name,)
+
+    @cached_property
+    def isa(self) -> InstructionSet:
+        return cast(InstructionSet, import_module(f"emusandbox.cpus.{self.name.replace('-', '_')}.isa"))
+
+    def register(self, name: str) -> str:
+        """The name in `registers` of a register, given any of its names in any case."""
+        lower = name.strip().lower()
+        found = self.register_aliases.get(lower, lower)
+        if found not in self.registers:
+            raise InputError(f"{self.name} has no register {name!r}; {suggestion(lower, (), self.registers)}")
+        return found
+
+    def state_of(self, registers: Mapping[str, int]) -> str:
+        """The instruction set that a thread with these registers is in."""
+        return self.states[0]
+
+    def split(self, code_pointer: int) -> tuple[int, str]:
+        """The address and the instruction set that a branch to this value selects."""
+        return code_pointer, self.states[0]
+
+    def join(self, address: int, state: str) -> int:
+        """The code pointer that selects this address and instruction set."""
+        return address
+
+
+def _singleton(name: str) -> Architecture:
+    from emusandbox.cpus.architectures import ARCHITECTURES
+
+    return ARCHITECTURES[name]

@@ -1,0 +1,51 @@
+"""A core, running one architecture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+
+from emusandbox.cpus.architecture import Architecture
+
+__all__ = ["Core", "Identity"]
+
+
+class Identity(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a core names itself to software."""
+
+    # Arm's main ID register
+    implementer: int = 0
+    part: int = 0
+    variant: int = 0
+    revision: int = 0
+    # x86's CPUID
+    vendor: str = ""
+    family: int = 0
+    model: int = 0
+    stepping: int = 0
+
+
+@dataclass(frozen=True)
+class Core:
+    name: str  # with its changes: "cortex-a9+noneon"
+    title: str  # for sentences, so it tells what was taken away: "Cortex-A9 (+noneon)"
+    model: str  # "Cortex-A9"
+    architecture: Architecture
+    features: frozenset[str] = field(repr=False)
+    identity: Identity = field(repr=False)
+    spec: str = field(repr=False, compare=False)  # what `find_core` takes to find it again
+    aliases: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+    def changed(self, changes: Sequence[str]) -> "Core":
+        """This core after changes such as "vfp2" and "noneon"."""
+        if not changes:
+            return self
+        features = self.architecture.features.changed(self.features, changes, self.model)
+        suffix = "".join(f"+{change}" for change in changes)
+        title = self.title if features >= self.features else f"{self.title} ({suffix})"
+        return replace(
+            self, name=self.name + suffix, title=title, features=features, spec=self.spec + suffix, aliases=()
+        )

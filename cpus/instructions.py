@@ -1,0 +1,49 @@
+"""What every architecture's `isa` module can say about an instruction."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from emusandbox.cpus.core import Core
+
+__all__ = ["Call", "Instruction", "InstructionSet", "Verdict"]
+
+Verdict = Literal["runs", "missing", "privileged", "undefined"]
+
+
+class Instruction(NamedTuple):
+    address: int
+    bytes: bytes
+    mnemonic: str
+    operands: str
+    state: str
+
+
+class Call(NamedTuple):
+    address: int
+    target: int | None  # a code pointer, if the call is direct
+
+
+class InstructionSet(Protocol):
+    """In each function, `code` is the bytes from the instruction on."""
+
+    def length(self, code: bytes, state: str) -> int:
+        """The instruction's size in bytes."""
+
+    def disassemble(self, code: bytes, address: int, state: str) -> Iterator[Instruction]:
+        """Each whole instruction in the code. What cannot be decoded comes as a directive, such as `.inst`."""
+
+    def needs(self, code: bytes, state: str) -> frozenset[str]:
+        """The features without which a core refuses the instruction."""
+
+    def refuses(self, core: "Core", code: bytes, state: str) -> bool:
+        """Whether the core lacks the instruction or keeps it from user mode."""
+
+    def verdict(self, core: "Core", code: bytes, state: str) -> Verdict:
+        """What the core makes of the instruction in user mode. `undefined` means that no core has it."""
+
+    def describe(self, code: bytes, state: str) -> str | None:
+        """What the instruction does, such as "reads TPIDRURO", where its mnemonic does not say."""
+
+    def call_before(self, code: bytes, return_address: int, state: str) -> Call | None:
+        """The call that the code ends with, if any. Here the code is the bytes up to the return address."""
