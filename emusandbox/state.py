@@ -137,6 +137,7 @@ class Snapshot:
     exit_address: int | None = None  # the return address that a snippet or a called function was given
     labels: dict[int, str] = field(default_factory=dict)  # functions that no file describes, by address
     read_file: Callable[[str], bytes | memoryview | None] = _no_file  # by guest path: debug files, perf maps
+    placed_modules: Sequence[Module] = ()  # files that describe code which is not mapped from them: an `Image.elf`
 
     def mapping_at(self, address: int) -> Mapping | None:
         index = bisect_right(self.mappings, address, key=attrgetter("start")) - 1
