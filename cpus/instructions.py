@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 if TYPE_CHECKING:
     from emusandbox.cpus.core import Core
 
-__all__ = ["Call", "Instruction", "InstructionSet", "Verdict"]
+__all__ = ["Call", "Instruction", "InstructionSet", "Verdict", "signed"]
 
 Verdict = Literal["runs", "missing", "privileged", "undefined"]
 
@@ -42,8 +42,17 @@ class InstructionSet(Protocol):
     def verdict(self, core: "Core", code: bytes, state: str) -> Verdict:
         """What the core makes of the instruction in user mode. `undefined` means that no core has it."""
 
-    def describe(self, code: bytes, state: str) -> str | None:
-        """What the instruction does, such as "reads TPIDRURO", where its mnemonic does not say."""
+    def describe(self, code: bytes, state: str, feature: str | None = None) -> str | None:
+        """What the instruction does, such as "reads TPIDRURO", where its mnemonic does not say.
+
+        Given a feature, there is an answer only if what it does is why it needs that feature.
+        """
 
     def call_before(self, code: bytes, return_address: int, state: str) -> Call | None:
         """The call that the code ends with, if any. Here the code is the bytes up to the return address."""
+
+
+def signed(value: int, bits: int) -> int:
+    """The low bits of the value, as a two's complement number."""
+    sign = 1 << bits - 1
+    return (value & sign - 1) - (value & sign)

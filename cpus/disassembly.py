@@ -1,0 +1,30 @@
+"""Capstone, carried on past what it cannot decode."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from emusandbox.cpus.instructions import Instruction
+
+__all__ = ["disassemble_with"]
+
+_WINDOW = 2048  # bytes decoded at a time, so that a caller who wants one instruction does not pay for all
+
+
+def disassemble_with(
+    decoders: Sequence[Any], code: bytes, address: int, state: str, directive: Callable[[bytes], tuple[int, str, str]]
+) -> Iterator[Instruction]:
+    """The instructions in the code, by the first of capstone's decoders that knows each.
+
+    Where none does, `directive` gives the size, mnemonic and operands to show.
+    """
+    first, *others = decoders
+    offset = 0
+    while window := bytes(code[offset : offset + _WINDOW]):
+        here = address + offset
+        decoded = [each[1:] for each in first.disasm_lite(window, here)]
+        decoded = decoded or [each[1:] for other in others for each in other.disasm_lite(window, here, 1)][:1]
+        for size, mnemonic, operands in decoded or [directive(window)]:
+            if offset + size > len(code):
+                return
+            yield Instruction(address + offset, bytes(code[offset : offset + size]), mnemonic, operands, state)
+            offset += size
