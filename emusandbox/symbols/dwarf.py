@@ -1,0 +1,167 @@
+"""Functions, inlined calls and lines from DWARF. Only the compilation unit that holds an address is read."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from operator import itemgetter
+from struct import Struct
+from typing import Any
+
+from elftools.dwarf.compileunit import CompileUnit
+from elftools.dwarf.die import DIE
+from elftools.dwarf.ranges import BaseAddressEntry
+
+from emusandbox.symbols.dwarf_index import LazyDwarfInfo, scopes_in, unit_spans
+from emusandbox.symbols.elf_file import ElfFile, tolerating_damage
+from emusandbox.symbols.lines import LineTable
+from emusandbox.symbols.names import decode, source_name
+from emusandbox.symbols.types import Source
+
+__all__ = ["Dwarf"]
+
+_MOST_REFERENCES = 16  # from a function to its abstract origin or its declaration; more is a cycle
+
+
+class Dwarf:
+    def __init__(self, file: ElfFile, supplement: ElfFile | None) -> None:
+        self._file = file
+        self._info = LazyDwarfInfo(file)
+        self._info.supplementary_dwarfinfo = LazyDwarfInfo(supplement) if supplement else None
+        # Linkers point the entries of discarded functions at 0 or 1, from where they would seem to cover real code.
+        self._lowest = min((header.address for header in file.code), default=0)
+        self._units: dict[int, _Unit] = {}
+        self._unlisted: list[tuple[int, int, int]] = []
+
+    def source_at(self, address: int) -> list[Source]:
+        with tolerating_damage():
+            if (offset := self._unit_offset(address)) is not None:
+                if offset not in self._units:
+                    self._units[offset] = _Unit(self._info, self._info.get_CU_at(offset), self._lowest)
+                return self._units[offset].source_at(address)
+        return []
+
+    def _unit_offset(self, address: int) -> int | None:
+        listed = self._listed
+        index = bisect_right(listed, address, key=itemgetter(0)) - 1
+        if index >= 0 and address < listed[index][1]:
+            return listed[index][2]
+        for start, end, offset in self._unlisted:
+            if start <= address < end:
+                return offset
+        for offset in self._unread_units:
+            ranges = []
+            with tolerating_damage():
+                ranges = _ranges(self._info.get_CU_at(offset).get_top_DIE(), self._lowest)
+            self._unlisted += [(start, end, offset) for start, end in ranges]
+            if any(start <= address < end for start, end in ranges):
+                return offset
+        return None
+
+    @cached_property
+    def _listed(self) -> list[tuple[int, int, int]]:
+        """Start, end and unit, from .debug_aranges."""
+        found: list[tuple[int, int, int]] = []
+        data, order = self._info.data(".debug_aranges"), self._file.byte_order
+        with tolerating_damage():
+            for start, body, end in unit_spans(data, order):
+                header = Struct(order + ("HIBx" if body - start == 4 else "HQBx"))
+                _, unit, address_size = header.unpack_from(data, body)
+                pair = Struct(order + {4: "II", 8: "QQ"}[address_size])
+                first = body + header.size + -(body + header.size - start) % pair.size
+                pairs = pair.iter_unpack(data[first : end - (end - first) % pair.size])
+                found += [(low, low + size, unit) for low, size in pairs if size and low >= self._lowest]
+        return sorted(found)
+
+    @cached_property
+    def _unread_units(self) -> Iterator[int]:
+        """The units that .debug_aranges leaves out, as it does all of Clang's."""
+        listed = {unit for _, _, unit in self._listed}
+        spans = unit_spans(self._info.data(".debug_info"), self._file.byte_order)
+        return (start for start, _, _ in spans if start not in listed)
+
+
+class _Unit:
+    def __init__(self, info: LazyDwarfInfo, unit: CompileUnit, lowest: int) -> None:
+        self._info, self._unit, self._lowest = info, unit, lowest
+        self._functions: list[tuple[int, int, DIE]] = []
+        self._unread_functions = scopes_in(info, unit.get_top_DIE(), "DW_TAG_subprogram")
+
+    def source_at(self, address: int) -> list[Source]:
+        file, line = self._lines.row_at(address) if self._lines else (None, None)
+        sources = []
+        for scope in reversed(self._scopes_at(address)):
+            sources.append(Source(_name_of(scope), file, line))
+            file_number, line = _value(scope, "DW_AT_call_file"), _value(scope, "DW_AT_call_line") or None
+            file = self._lines.file(file_number) if self._lines and isinstance(file_number, int) else None
+            line = line if isinstance(line, int) else None
+        return sources or ([Source(None, file, line)] if file else [])
+
+    @cached_property
+    def _lines(self) -> LineTable | None:
+        with tolerating_damage():
+            return LineTable(self._info, self._unit, self._lowest)
+        return None
+
+    def _scopes_at(self, address: int) -> list[DIE]:
+        """A function and the calls inlined in it, outermost first."""
+        scopes = []
+        with tolerating_damage():
+            scope = self._function_at(address)
+            while scope:
+                scopes.append(scope)
+                calls = scopes_in(self._info, scope, "DW_TAG_inlined_subroutine")
+                scope = next((call for call in calls if self._covers(call, address)), None)
+        return scopes
+
+    def _function_at(self, address: int) -> DIE | None:
+        for start, end, function in self._functions:
+            if start <= address < end:
+                return function
+        for function in self._unread_functions:
+            ranges = _ranges(function, self._lowest)
+            self._functions += [(start, end, function) for start, end in ranges]
+            if any(start <= address < end for start, end in ranges):
+                return function
+        return None
+
+    def _covers(self, scope: DIE, address: int) -> bool:
+        return any(start <= address < end for start, end in _ranges(scope, self._lowest))
+
+
+def _value(entry: DIE, attribute: str) -> Any:
+    found = entry.attributes.get(attribute)
+    return found.value if found else None
+
+
+def _ranges(entry: DIE, lowest: int) -> list[tuple[int, int]]:
+    ranges = []
+    low, high = _value(entry, "DW_AT_low_pc"), entry.attributes.get("DW_AT_high_pc")
+    if low is not None and high:
+        ranges.append((low, high.value + (0 if high.form.startswith("DW_FORM_addr") else low)))
+    elif (offset := _value(entry, "DW_AT_ranges")) is not None and (lists := entry.dwarfinfo.range_lists()):
+        assert isinstance(entry.cu, CompileUnit)
+        base = _value(entry.cu.get_top_DIE(), "DW_AT_low_pc") or 0
+        for item in lists.get_range_list_at_offset(offset, entry.cu):
+            if isinstance(item, BaseAddressEntry):
+                base = item.base_address
+            else:
+                origin = 0 if item.is_absolute else base
+                ranges.append((origin + item.begin_offset, origin + item.end_offset))
+    return [(start, end) for start, end in ranges if lowest <= start < end]
+
+
+def _name_of(entry: DIE) -> str | None:
+    """A C++ or Rust function's mangled name has its scope and parameters. A C function's may be an internal alias."""
+    name = None
+    with tolerating_damage():
+        for _ in range(_MOST_REFERENCES):
+            linkage = _value(entry, "DW_AT_linkage_name") or _value(entry, "DW_AT_MIPS_linkage_name")
+            if isinstance(linkage, bytes) and linkage.startswith((b"_Z", b"_R")):
+                return source_name(decode(linkage))
+            if name is None and isinstance(plain := _value(entry, "DW_AT_name"), bytes):
+                name = decode(plain)
+            links = [link for link in ("DW_AT_abstract_origin", "DW_AT_specification") if link in entry.attributes]
+            if not links:
+                break
+            entry = entry.get_DIE_from_attribute(links[0])
+    return name

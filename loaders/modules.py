@@ -1,0 +1,50 @@
+"""Which ELF files an address space holds. The mappings say, since ld.so maps libraries behind the loader's back."""
+
+from emusandbox.errors import InputError
+from emusandbox.loaders.elf import ELF_MAGIC, read_elf
+from emusandbox.state import EXECUTE, Mapping, Module, Snapshot, page_ceiling, page_floor
+
+__all__ = ["modules_of"]
+
+
+def modules_of(snapshot: Snapshot) -> list[Module]:
+    """The programs and libraries that are laid out to run, in address order."""
+    modules: list[Module] = []
+    for mapping in snapshot.mappings:
+        if modules and mapping.start < modules[-1].end and mapping.name == modules[-1].path:
+            continue
+        if module := _module_from(snapshot, mapping):
+            modules.append(module)
+    return sorted([*modules, *snapshot.placed_modules], key=lambda module: module.start)
+
+
+def _module_from(snapshot: Snapshot, mapping: Mapping) -> Module | None:
+    """The module whose lowest mapping this is."""
+    data = _contents(snapshot, mapping)
+    if data is None or data[:4] != ELF_MAGIC:
+        return None
+    try:
+        segments = read_elf(data, mapping.name).segments
+    except InputError:
+        return None
+    first = next((s for s in segments if page_floor(s.offset) <= mapping.offset < s.offset + s.file_size), None)
+    if first is None:
+        return None
+    bias = mapping.start - mapping.offset - (first.address - first.offset)
+
+    # A file that is mapped only to be read, as by a guest's own backtrace code, has its segments in the wrong places.
+    for segment in segments:
+        there = snapshot.mapping_at(segment.address + bias)
+        if segment.file_size and there and there.name == mapping.name:
+            if there.start - there.offset != segment.address + bias - segment.offset:
+                return None
+        elif segment.file_size and segment.protection & EXECUTE:
+            return None
+    end = page_ceiling(bias + max(segment.address + segment.memory_size for segment in segments))
+    return Module(mapping.name, data, mapping.start, end, bias)
+
+
+def _contents(snapshot: Snapshot, mapping: Mapping) -> bytes | memoryview | None:
+    if mapping.name == "[vdso]":
+        return snapshot.memory.peek(mapping.start, mapping.end - mapping.start)
+    return mapping.file.contents() if mapping.file else None
