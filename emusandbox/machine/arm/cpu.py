@@ -1,0 +1,243 @@
+"""Making the engine's nearest model behave as a given 32-bit ARM core."""
+
+import ctypes
+from functools import cache
+
+from emusandbox.cpus import Core
+from emusandbox.cpus.arm.access import Transfer, decode_transfer, required_alignment
+from emusandbox.cpus.arm.isa import suspects, word_of
+from emusandbox.machine import stops
+from emusandbox.machine.arm import unaligned
+from emusandbox.machine.arm.mmu import ArmPageTables
+from emusandbox.machine.arm.registers import FPEXC, ArmRegisters, write_system_register
+from emusandbox.machine.base import Machine
+from emusandbox.machine.engine import ARM, ArmState, Block, Engine
+from emusandbox.machine.memory import BadAddress
+from emusandbox.machine.patterns import Patterns
+from emusandbox.machine.physical import PhysicalMemory
+from emusandbox.machine.stops import Stop
+
+__all__ = ["MODELS", "ArmMachine"]
+
+# The engine's model for each level, newest first (uc_cpu_arm). It may have more than the core: the gate sees to that.
+MODELS = {"v8": 33, "v6t2": 17, "v6k": 5, "v6": 3, "v5t": 0, "v4t": 18}
+
+_SYSCALL, _PREFETCH_ABORT, _DATA_ABORT, _BREAKPOINT = 2, 3, 4, 7
+_ALIGNMENT_FAULT, _FAULT_KIND, _WAS_WRITE = 1, 0x40F, 1 << 6
+_MMU_ON, _EXTENDED_TABLES, _CP15_BARRIERS, _USER_WAITS = 1, 1 << 23, 1 << 5, 5 << 16  # SCTLR
+_THUMB_BLOCK = 1 << 8
+_THUMB, _IT = ArmState.THUMB // 4, ArmState.IT // 4
+_COUNTER_HERTZ = 24_000_000
+
+# Encodings that need attention although the core has them, as (mask, value). Thumb's first halfword is the high one.
+_WAITS = {"arm": [(0x0FFF00FC, 0x03200000)], "thumb": [(0xFFCF0000, 0xBF000000), (0xFFFFFFFC, 0xF3AF8000)]}
+_NEON_ACCESSES = {"arm": [(0xFF100000, 0xF4000000)], "thumb": [(0xFF100000, 0xF9000000)]}
+_DOUBLEWORD = 0x0E1000D0, 0x000000D0
+_COUNTER, _FREQUENCY = (0x0FF00FFF, 0x0C500F1E), (0x0FFF0FFF, 0x0E1E0F10)
+_READ_ONLY_THREAD_ID = 0x0FFF0FFF, 0x0E1D0F70
+
+
+def _matches(word: int, pattern: tuple[int, int]) -> bool:
+    return word & pattern[0] == pattern[1]
+
+
+def _emulated(core: Core) -> list[tuple[int, int]]:
+    """The registers that the core can read and its model cannot."""
+    added_thread_id = core.has("tpidruro") and not core.has("v6k")
+    return [_COUNTER, _FREQUENCY] * core.has("timer") + [_READ_ONLY_THREAD_ID] * added_thread_id
+
+
+@cache
+def _of_interest(core: Core, state: str) -> Patterns:
+    patterns = [*suspects(core.features, state), *_WAITS[state], *_emulated(core)]
+    if core.has("neon"):
+        patterns += _NEON_ACCESSES[state]
+    if state == "arm" and not core.has("v6"):
+        patterns.append(_DOUBLEWORD)
+    return Patterns(patterns)
+
+
+class ArmMachine(Machine):
+    _target = ARM
+    _physical_size = 1 << 32
+
+    def __init__(self, core: Core) -> None:
+        model = next(model for level, model in MODELS.items() if core.has(level))
+        super().__init__(core, model, virtually_tagged=not core.has("v6"))
+        self._registers = ArmRegisters(self._engine)
+        self._words, self.general = self._registers.words, self._registers.general
+        self._arm_patterns = _of_interest(core, "arm")
+        self._emulated = _emulated(core)
+        # Every access is translated to demand alignment. These instructions met an unaligned address, and may.
+        self._relaxed: dict[int, bytes] = {}
+
+    @property
+    def pc(self) -> int:
+        return self.general[15]
+
+    @property
+    def state(self) -> str:
+        return "thumb" if self._words[_THUMB] else "arm"
+
+    @property
+    def thread_pointer(self) -> int:
+        return self._words[ArmState.TPIDRURO // 4]
+
+    @thread_pointer.setter
+    def thread_pointer(self, value: int) -> None:
+        self._words[ArmState.TPIDRURO // 4] = value
+
+    @property
+    def float_state(self) -> bytes:
+        return self._registers.vectors.tobytes() + self.get("fpscr").to_bytes(4, "little")
+
+    @float_state.setter
+    def float_state(self, data: bytes) -> None:
+        self._registers.vectors[:] = data[:256]
+        self.set("fpscr", int.from_bytes(data[256:260], "little"))
+
+    def get(self, name: str) -> int:
+        return self._registers.get(name)
+
+    def set(self, name: str, value: int) -> None:
+        self._registers.set(name, value)
+
+    def registers(self) -> dict[str, int]:
+        return self._registers.all()
+
+    def jump(self, pointer: int) -> None:
+        self.general[15], self._words[_THUMB], self._words[_IT] = pointer & 0xFFFFFFFE, pointer & 1, 0
+        self._clear_exclusive()
+
+    def resume_at(self, address: int) -> None:
+        self.general[15] = address & 0xFFFFFFFE
+
+    def forget_history(self) -> None:
+        super().forget_history()
+        self._relaxed.clear()
+
+    def finish_unaligned(self, stop: stops.Unaligned, fix_up: bool) -> stops.MemoryFault | None:
+        code = self._code_at(self.pc)
+        transfer = None if stop.access == "execute" else self._transfer(code)
+        if transfer is None:
+            self.resume_at(self.pc & ~3)
+            return None
+        try:
+            target = unaligned.perform(transfer, self._registers, self.memory, exact=fix_up)
+        except BadAddress as bad:
+            return stops.MemoryFault(bad.address, "write" if transfer.kind == "swap" else stop.access)
+        if target is None:
+            self._registers.advance(self._isa.length(code, self.state))
+        else:
+            self.jump(target if self.core.has("v5t") else target & ~1 | self._words[_THUMB])
+        return None
+
+    def _boot(self, engine: Engine, physical: PhysicalMemory) -> ArmPageTables:
+        tables = ArmPageTables(physical)
+        write_system_register(engine, 2, 0, 0, tables.root)  # TTBR0
+        write_system_register(engine, 3, 0, 0, 1)  # DACR: check permissions
+        if self.core.has("v6"):
+            write_system_register(engine, 1, 0, 2, 0xF << 20)  # CPACR: VFP and NEON
+        write_system_register(engine, 1, 0, 0, _MMU_ON | _EXTENDED_TABLES | _CP15_BARRIERS | _USER_WAITS)
+        engine.write_register(FPEXC, ctypes.c_uint32(1 << 30))
+        ArmRegisters(engine).set("cpsr", 0)
+        return tables
+
+    def _code_pointer(self) -> int:
+        return self.general[15] | self._words[_THUMB]
+
+    def _clear_exclusive(self) -> None:
+        self._words[ArmState.EXCLUSIVE_ADDRESS // 4 + 1] = 0xFFFFFFFF  # the high half, so that no address matches
+
+    def _adapt(self, block: Block, code: memoryview) -> None:
+        if block.flags & _THUMB_BLOCK:
+            state, offsets = "thumb", _of_interest(self.core, "thumb").in_thumb(code)
+        else:
+            state, offsets = "arm", self._arm_patterns.in_words(code)
+            if block.address & 2:
+                block.trap(block.address)
+        if self._relaxed:
+            for address in self._relaxed.keys() & range(block.address, block.address + block.size, 2):
+                if self.memory.raw(address, len(self._relaxed[address])) == self._relaxed[address]:
+                    block.demand_alignment(address, 1)
+        for offset in offsets:
+            self._adapt_instruction(block, block.address + offset, state)
+
+    def _adapt_instruction(self, block: Block, address: int, state: str) -> None:
+        code = self.memory.raw(address, 4).tobytes()
+        word = word_of(code, state)
+        if self._isa.refuses(self.core, code, state):
+            if not self._ends_split_call(address, state):
+                block.trap(address)
+        elif any(_matches(word, pattern) for pattern in self._emulated):
+            block.trap(address)
+        elif any(_matches(word, pattern) for pattern in _WAITS[state]):
+            block.skip_helpers(address, ["yield", "wfe", "wfi"])
+        elif alignment := required_alignment(code, state):
+            block.demand_alignment(address, alignment)
+        elif state == "arm" and _matches(word, _DOUBLEWORD) and not self.core.has("v6") and word >> 28 != 15:
+            block.demand_alignment(address, 8)
+
+    def _ends_split_call(self, address: int, state: str) -> bool:
+        """Before Thumb-2, a BL is two instructions, and the engine runs them apart where a page divides them."""
+        if state == "arm" or self.core.has("thumb2"):
+            return False
+        pair = self.memory.peek(address - 2, 4)
+        return pair is not None and pair[1] >> 3 == 0x1E and pair[3] >> 3 in (0x1D, 0x1F)
+
+    def _after_trap(self) -> Stop | None:
+        code, state = self._code_at(self.pc), self.state
+        if state == "arm" and self.pc & 2:
+            return stops.Unaligned(self.pc, "execute", "traps" if self.core.has("v8") else "unpredictable", False)
+        word, length = word_of(code, state), self._isa.length(code, state)
+        if self._registers.condition_holds(code):
+            if self._isa.refuses(self.core, code, state):
+                return stops.Undefined(code[:length])
+            if _matches(word, _COUNTER):
+                ticks = self.clock() * _COUNTER_HERTZ // 10**9
+                self.general[word >> 12 & 15], self.general[word >> 16 & 15] = ticks & 0xFFFFFFFF, ticks >> 32
+            else:
+                self.general[word >> 12 & 15] = _COUNTER_HERTZ if _matches(word, _FREQUENCY) else self.thread_pointer
+        self._registers.advance(length)
+        return None
+
+    def _interrupted(self, number: int) -> None:
+        if number == _SYSCALL:
+            self._on_syscall()
+        else:
+            self._leave(number)
+
+    def _after_interrupt(self, number: int) -> Stop | None:
+        address = self._words[ArmState.FAULT_ADDRESS // 4]
+        if number == _PREFETCH_ABORT:
+            return None if self.memory.admit_code(address) else stops.MemoryFault(address, "execute")
+        if number == _BREAKPOINT:
+            return stops.Breakpoint()
+        if number != _DATA_ABORT:
+            return self._refusal()
+        write = self._words[ArmState.SYNDROME // 4] & _WAS_WRITE
+        code = self._code_at(self.pc)
+        if self._words[ArmState.FAULT_STATUS // 4] & _FAULT_KIND != _ALIGNMENT_FAULT:
+            self._recover_base(code, address)
+            return stops.MemoryFault(address, "write" if write else "read")
+        if required_alignment(code, self.state):
+            return stops.Unaligned(address, "write" if write else "read", "traps", False)
+        transfer = self._transfer(code)
+        if transfer and (stop := unaligned.classify(self.core, transfer, self.state)):
+            return stop
+        if self._relaxed.get(self.pc) == (code := code[: self._isa.length(code, self.state)]):
+            return stops.Unsupported("the engine keeps refusing an access that the core allows")
+        self._relaxed[self.pc] = code
+        self.memory.forget_code(self.pc, self.pc + 1)
+        return None
+
+    def _transfer(self, code: bytes) -> Transfer | None:
+        return decode_transfer(code, self.state, self.general, carry=bool(self.get("cpsr") >> 29 & 1))
+
+    def _recover_base(self, code: bytes, address: int) -> None:
+        """An LDRD that faults on its second word has loaded its first, which may have been its base."""
+        transfer = None if address % 4096 else self._transfer(code)
+        if transfer and transfer.kind == "double" and transfer.load and transfer.registers[0] == transfer.base:
+            loaded = self.memory.peek(address - 4, 4) == self.general[transfer.base].to_bytes(4, "little")
+            if loaded and transfer.address != address:
+                self.general[transfer.base] = self.general[transfer.base] + address - 4 - transfer.address & 0xFFFFFFFF

@@ -1,0 +1,309 @@
+"""What every architecture's machine shares: running in slices, checking code as it is translated, and recycling."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ClassVar, NamedTuple, Self
+
+from emusandbox.cpus import Core
+from emusandbox.machine import stops
+from emusandbox.machine.engine import Block, Engine, Exit, Target
+from emusandbox.machine.memory import AddressSpace, PageTables
+from emusandbox.machine.physical import PhysicalMemory
+from emusandbox.machine.stops import Stop
+from emusandbox.state import PAGE_SIZE
+
+__all__ = ["Context", "Hardware", "Machine"]
+
+_PAUSED = stops.Paused()
+_SPARES_KEPT = 8
+_LONGEST_INSTRUCTION = 16
+
+
+class Context(NamedTuple):
+    """A thread's CPU state."""
+
+    state: bytes
+    probe: int | None
+
+
+class Hardware(NamedTuple):
+    """The parts of a machine that are slow to make, and so are used again."""
+
+    target: Target
+    model: int
+    engine: Engine
+    physical: PhysicalMemory
+    tables: PageTables
+    reset_state: bytes
+
+
+_spares: list[Hardware] = []
+
+
+class Machine(ABC):
+    """One address space and one CPU in user mode."""
+
+    _target: ClassVar[Target]
+    _physical_size: ClassVar[int]
+    general: memoryview  # live, by hardware number; the pc is not to be written through it
+
+    def __init__(self, core: Core, model: int, virtually_tagged: bool = False) -> None:
+        self.core = core
+        self._isa = core.architecture.isa
+        self._hardware: Hardware | None = (hardware := self._obtain(model))
+        self._engine = hardware.engine
+        self._engine.state[:] = hardware.reset_state
+        self._engine.on_translation, self._engine.on_interrupt = self._translating, self._interrupted
+        self._engine.remaining = self._granted = 0
+        self.memory = AddressSpace(hardware.engine, hardware.physical, hardware.tables, virtually_tagged)
+        self.probes: set[int] = set()
+        self.clock: Callable[[], int] = lambda: self.executed  # nanoseconds, for the counters that a guest can read
+        self._at_probe: int | None = None
+        self._watching = False
+        self._stop: Stop | None = None
+        self._interrupt: int | None = None
+        self._on_syscall: Callable[[], None] = self.pause
+
+    def close(self) -> None:
+        """Give the engine back. Nothing of the machine may be used afterwards."""
+        hardware, self._hardware = self._hardware, None
+        if hardware is not None:
+            self.memory.clear()
+            _spares.append(hardware)
+            del _spares[:-_SPARES_KEPT]
+
+    def fork(self) -> Self:
+        child = type(self)(self.core)  # type: ignore[call-arg]
+        child.memory.copy_from(self.memory)
+        child.restore(self.save())
+        child.probes = set(self.probes)
+        return child
+
+    @property
+    def executed(self) -> int:
+        """The instructions run so far. A block counts in full once it starts."""
+        return self._granted - self._engine.remaining
+
+    def run(self, instructions: int, on_syscall: Callable[[], None]) -> Stop:
+        """Run to the first end of a block after so many instructions, unless something stops the guest sooner."""
+        if self._at_probe is not None and self._at_probe == self.pc:
+            stop = self.step(on_syscall)
+            if self._stop is not None or stop is not _PAUSED or instructions <= 1:
+                return stop
+        return self._run(instructions, on_syscall, False)
+
+    def step(self, on_syscall: Callable[[], None]) -> Stop:
+        """Run one instruction, even if it is probed."""
+        stop = self._run(1, on_syscall, True)
+        if isinstance(stop, stops.StaleCode | stops.MemoryFault) and self.pc in self.probes:
+            self._at_probe = self.pc  # it has yet to run, and has been reported
+        return stop
+
+    def pause(self) -> None:
+        """End the run before the next block."""
+        self._halt(_PAUSED)
+
+    def save(self) -> Context:
+        return Context(self._engine.state.tobytes(), self._at_probe)
+
+    def restore(self, context: Context) -> None:
+        self._engine.state[:], self._at_probe = context
+        self._clear_exclusive()
+
+    def registers(self) -> dict[str, int]:
+        return {name: self.get(name) for name in self.core.architecture.registers}
+
+    def registers_of(self, context: Context) -> dict[str, int]:
+        current = self._engine.state.tobytes()
+        self._engine.state[:] = context.state
+        registers = self.registers()
+        self._engine.state[:] = current
+        return registers
+
+    def add_probe(self, address: int) -> None:
+        self.probes.add(address)
+        self.memory.forget_code(address, address + 1)
+
+    def remove_probe(self, address: int) -> None:
+        self.probes.discard(address)
+        self.memory.forget_code(address, address + 1)
+
+    def watch_blocks(self, callback: Callable[[int, int], None] | None) -> None:
+        """Call back with the address and size of each block as it starts, or stop doing so. Not while running.
+
+        The callback can read the general registers and `state`, but the pc and the flags may be out of date.
+        """
+        self._watching = callback is not None
+        if callback is not None:
+            self._engine.on_notification = lambda block: callback(block >> 16, block & 0xFFFF)
+        self._engine.forget_all_code()
+
+    @contextmanager
+    def watching_blocks(self, callback: Callable[[int, int], None]) -> Iterator[None]:
+        self.watch_blocks(callback)
+        try:
+            yield
+        finally:
+            self.watch_blocks(None)
+
+    def forget_history(self) -> None:
+        """Drop all translated code, and whatever running it has taught the machine."""
+        self._engine.forget_all_code()
+
+    @property
+    @abstractmethod
+    def pc(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def state(self) -> str:
+        """The instruction set in use."""
+
+    @property
+    @abstractmethod
+    def thread_pointer(self) -> int: ...
+
+    @thread_pointer.setter
+    @abstractmethod
+    def thread_pointer(self, value: int) -> None: ...
+
+    @property
+    @abstractmethod
+    def float_state(self) -> bytes:
+        """The floating-point registers, as a core file holds them."""
+
+    @float_state.setter
+    @abstractmethod
+    def float_state(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def get(self, name: str) -> int: ...
+
+    @abstractmethod
+    def set(self, name: str, value: int) -> None: ...
+
+    @abstractmethod
+    def jump(self, pointer: int) -> None:
+        """Go to a code pointer, as an exception's entry does."""
+
+    @abstractmethod
+    def resume_at(self, address: int) -> None:
+        """Move the pc and nothing else."""
+
+    @abstractmethod
+    def finish_unaligned(self, stop: stops.Unaligned, fix_up: bool) -> stops.MemoryFault | None:
+        """Run the instruction as the silicon does, or as the kernel's fix-up does."""
+
+    @abstractmethod
+    def _boot(self, engine: Engine, physical: PhysicalMemory) -> PageTables:
+        """Turn a new engine's MMU on and enter user mode."""
+
+    @abstractmethod
+    def _code_pointer(self) -> int: ...
+
+    @abstractmethod
+    def _clear_exclusive(self) -> None: ...
+
+    @abstractmethod
+    def _adapt(self, block: Block, code: memoryview) -> None:
+        """Make a block do what this core does, where the engine would not."""
+
+    @abstractmethod
+    def _interrupted(self, number: int) -> None:
+        """Inside the engine: serve a system call, or `_leave` for anything else."""
+
+    @abstractmethod
+    def _after_interrupt(self, number: int) -> Stop | None:
+        """What an exception means, or None if it is dealt with and the instruction is to be tried again."""
+
+    @abstractmethod
+    def _after_trap(self) -> Stop | None:
+        """What to make of an instruction that `_adapt` trapped, or None if it is done."""
+
+    def _obtain(self, model: int) -> Hardware:
+        for spare in reversed(_spares):
+            if spare.target is self._target and spare.model == model:
+                _spares.remove(spare)
+                return spare
+        physical = PhysicalMemory(self._physical_size)
+        engine = Engine(self._target, model, physical.address, self._physical_size)
+        tables = self._boot(engine, physical)
+        return Hardware(self._target, model, engine, physical, tables, engine.state.tobytes())
+
+    def _run(self, instructions: int, on_syscall: Callable[[], None], single_step: bool) -> Stop:
+        engine = self._engine
+        self._on_syscall = on_syscall
+        self._stop = self._at_probe = None
+        self._grant(instructions)
+        while True:
+            self._interrupt = stop = None
+            reason = engine.run(self._code_pointer(), single_step)
+            if self._interrupt is not None:
+                stop = self._after_interrupt(self._interrupt)
+                if single_step and stop is None:
+                    self._grant(1)
+            elif reason is Exit.STOPPED:
+                return self._stop or _PAUSED
+            elif reason is Exit.TRAPPED and self.pc in self.probes and not single_step:
+                self._at_probe = self.pc
+                return stops.Probe()
+            elif reason is Exit.TRAPPED:
+                stop = self._after_trap()
+            elif reason is Exit.REFUSED:
+                return self._refusal()
+            else:
+                self._hardware = None
+                return stops.Unsupported("the engine failed on an instruction in the block that starts here")
+            if stop := stop or self._stop:
+                return stop
+            if engine.remaining <= 0:
+                return _PAUSED
+
+    def _grant(self, instructions: int) -> None:
+        self._granted += instructions - self._engine.remaining
+        self._engine.remaining = instructions
+
+    def _halt(self, stop: Stop) -> None:
+        self._stop = self._stop or stop
+        self._grant(0)
+        self._engine.stop()
+
+    def _leave(self, interrupt: int) -> None:
+        self._interrupt = interrupt
+        self._engine.stop()
+
+    def _translating(self, block: Block) -> None:
+        memory, address, size = self.memory, block.address, block.size
+        memory.translated.add(address & -PAGE_SIZE)
+        memory.translated.add(address + size - 1 & -PAGE_SIZE)
+        self._adapt(block, memory.raw(address, size))
+        if self.probes and not block.stepping:
+            for probe in self.probes.intersection(range(address, address + size)):
+                block.trap(probe)
+        if self._watching:
+            block.notify(self._engine.notifier, address << 16 | size, address)
+        if stale := self._stale(address, size):
+            self._halt(stale)
+
+    def _stale(self, address: int, size: int) -> stops.StaleCode | None:
+        mapping = self.memory.mapping_at(address)
+        if mapping is None or (found := self.memory.icache.stale(mapping, address, size)) is None:
+            return None
+        changed, flushed = found
+        start, state = address, self.state
+        while start + (length := self._isa.length(self._code_at(start), state)) <= changed:
+            start += length
+        return stops.StaleCode(start, flushed[start - address :][:length])
+
+    def _code_at(self, address: int) -> bytes:
+        """An instruction and some of what follows it."""
+        code = self.memory.peek(address, _LONGEST_INSTRUCTION)
+        return code or (self.memory.peek(address, -address % PAGE_SIZE) or b"").ljust(_LONGEST_INSTRUCTION, b"\0")
+
+    def _refusal(self) -> Stop:
+        """What it means that the engine will not run the instruction at the pc."""
+        code, state = self._code_at(self.pc), self.state
+        if self._isa.verdict(self.core, code, state) == "runs":
+            return stops.Unsupported(f"the {self.core.title} has this instruction, but the engine cannot run it")
+        return stops.Undefined(code[: self._isa.length(code, state)])

@@ -1,0 +1,10 @@
+"""Unicorn, driven below its Python binding. Everything that rests on its internals is in this package.
+
+The offsets and opcodes are those of unicorn 2.1.4 on x86-64 Linux; tests/machine has a test for each.
+"""
+
+from emusandbox.machine.engine.block import Block
+from emusandbox.machine.engine.driver import Engine, Exit
+from emusandbox.machine.engine.targets import ARM, ArmState, Target
+
+__all__ = ["ARM", "ArmState", "Block", "Engine", "Exit", "Target"]

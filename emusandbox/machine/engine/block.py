@@ -1,0 +1,110 @@
+"""A block of guest code between the engine's two halves: decoded into TCG operations, not yet host code."""
+
+import ctypes
+import struct
+from collections.abc import Iterator
+
+from emusandbox.machine.engine.glue import ENTRIES
+from emusandbox.machine.engine.library import address_of, function, host_bytes, host_words
+from emusandbox.machine.engine.targets import Target
+
+__all__ = ["Block"]
+
+# struct TCGOp, in words: a header (the opcode in its low byte), two links, then the arguments.
+_NEXT, _ARGUMENTS = 1, 3
+_INPUTS_SHIFT = 8
+_CALL, _MOVE_64, _INSTRUCTION_START, _EXIT = 2, 64, 129, 130
+_ACCESSES = range(133, 137)
+_ALIGNMENT_SHIFT, _ALIGNMENT_MASK = 8, 7  # in an access's third argument
+_FIRST_OPERATION = 29576  # TCGContext.ops
+_COUNT_MASK = 0x7FFF
+_TICK = ENTRIES["tick"]
+
+
+class Block:
+    """Valid only during the callback that is given it. Operations are known by their host address, in words."""
+
+    __slots__ = ("_first", "_head", "_header", "_suffix", "_tcg", "address", "flags", "size", "stepping")
+
+    def __init__(self, tcg: int, target: Target) -> None:
+        self._tcg, self._suffix = tcg, target.suffix
+        self._head = (tcg + _FIRST_OPERATION) >> 3
+        self._header = struct.Struct("II IHHI" if target.address_size == 4 else "QQ IHHI")  # struct TranslationBlock
+
+    def open(self, translation: int) -> None:
+        """Become this translation, and make it count its instructions when it runs."""
+        self.address, _, self.flags, self.size, count, limits = self._header.unpack_from(host_bytes, translation)
+        self.stepping: bool = limits & _COUNT_MASK == 1
+
+        # Every block opens with two constants and a call that polls for a stop, which we take over.
+        words = host_words
+        self._first = words[self._head] >> 3
+        second = words[self._first + _NEXT] >> 3
+        words[second + _ARGUMENTS + 1] = count
+        words[(words[second + _NEXT] >> 3) + _ARGUMENTS + 2] = _TICK
+
+    def instructions(self) -> list[int]:
+        """The address of each instruction."""
+        return [host_words[op + _ARGUMENTS] for op in self._operations(self._first) if _is_instruction(op)]
+
+    def trap(self, address: int) -> None:
+        """Stop the run just before the instruction at an address, even if its condition fails."""
+        if start := self._instruction(address):
+            self._insert(start, _CALL, ENTRIES["trap"], 0)
+
+    def notify(self, callback: int, value: int, address: int) -> None:
+        """Call a host function with a value just before the instruction at an address."""
+        if start := self._instruction(address):
+            scratch = host_words[self._first + _ARGUMENTS]  # no temporary of this kind lives across instructions
+            call = self._insert(self._insert(start, _MOVE_64, scratch, value), _CALL, scratch, callback, 0)
+            host_words[call] |= 1 << _INPUTS_SHIFT
+
+    def demand_alignment(self, address: int, alignment: int) -> None:
+        """Make an instruction's first access abort unless it is aligned so, and its others never."""
+        demand = alignment.bit_length() - 1
+        for op in self._operations_of(address):
+            if _opcode(op) in _ACCESSES:
+                others = host_words[op + _ARGUMENTS + 2] & ~(_ALIGNMENT_MASK << _ALIGNMENT_SHIFT)
+                host_words[op + _ARGUMENTS + 2] = others | demand << _ALIGNMENT_SHIFT
+                demand = 0
+
+    def skip_helpers(self, address: int, names: list[str]) -> None:
+        """Where an instruction ends the block by calling one of these helpers, just end the block."""
+        helpers = {address_of(f"helper_{name}_{self._suffix}") for name in names}
+        for op in self._operations_of(address):
+            inputs = host_words[op] >> _INPUTS_SHIFT & 0xF
+            if _opcode(op) == _CALL and host_words[op + _ARGUMENTS + inputs] in helpers:
+                host_words[op], host_words[op + _ARGUMENTS] = _EXIT, 0
+
+    @staticmethod
+    def _operations(op: int) -> Iterator[int]:
+        while op := host_words[op + _NEXT] >> 3:
+            yield op
+
+    def _instruction(self, address: int) -> int | None:
+        for op in self._operations(self._first):
+            if _is_instruction(op) and host_words[op + _ARGUMENTS] == address:
+                return op
+        return None
+
+    def _operations_of(self, address: int) -> Iterator[int]:
+        if start := self._instruction(address):
+            for op in self._operations(start):
+                if _is_instruction(op):
+                    return
+                yield op
+
+    def _insert(self, after: int, opcode: int, *arguments: int) -> int:
+        insert = function(f"tcg_op_insert_after_{self._suffix}", ctypes.c_void_p)
+        op: int = insert(ctypes.c_void_p(self._tcg), ctypes.c_void_p(after << 3), opcode) >> 3
+        for index, argument in enumerate(arguments, op + _ARGUMENTS):
+            host_words[index] = argument
+        return op
+
+
+def _opcode(op: int) -> int:
+    return host_bytes[op << 3]
+
+
+def _is_instruction(op: int) -> bool:
+    return host_bytes[op << 3] == _INSTRUCTION_START

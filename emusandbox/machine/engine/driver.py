@@ -1,0 +1,230 @@
+"""One instance of the engine: a CPU, its physical memory, its translations and its TLB."""
+
+import ctypes
+import mmap
+import threading
+import weakref
+from collections.abc import Callable, Generator
+from ctypes import byref, c_uint64, c_void_p
+from enum import Enum, auto
+from functools import cache
+from typing import ClassVar
+
+from emusandbox.errors import HostError
+from emusandbox.machine.engine.block import Block
+from emusandbox.machine.engine.glue import ABORTED, ENTRIES, TRAPPED, Shared, shared
+from emusandbox.machine.engine.library import address_of, function, host_bytes, host_words, redirect
+from emusandbox.machine.engine.targets import Target
+from emusandbox.state import PAGE_SIZE
+
+__all__ = ["Engine", "Exit"]
+
+_CPU, _TCG = 440, 768  # in struct uc_struct
+_NEXT_FLAGS, _DIRTY_TLBS = 24, 33216  # in ArchCPU
+_PAGE_SIZE, _USE_EXITS, _CPU_MODEL, _BUFFER_SIZE = 1, 4, 7, 13  # uc_control_type
+_WRITE_ONE = 1 << 30 | 1 << 26
+_INTERRUPT_HOOK, _ALL_ACCESS, _INVALID_INSTRUCTION = 1, 7, 10
+_TRANSLATION_BUFFER = 128 << 20  # touched only as it fills
+_TLB_DOUBLINGS = 6  # from 256 entries to 16,384, which reach 64 MiB
+_PAGES_WORTH_A_FULL_FLUSH = 128
+
+_Callback = ctypes.CFUNCTYPE(None, c_uint64)
+_running = threading.RLock()  # the host code has one set of cells
+
+
+class Exit(Enum):
+    STOPPED = auto()  # by `stop`, or for want of instructions
+    TRAPPED = auto()  # by `Block.trap`
+    REFUSED = auto()  # the engine has no such instruction
+    ABORTED = auto()  # the engine failed, and must not be used again
+
+
+@cache
+def _take_over(target: Target) -> None:
+    redirect("abort", ENTRIES["escape"])
+    redirections = {
+        "tcg_gen_code": "translate",
+        "tb_invalidate_phys_page_fast": "patch",
+        "check_exit_request": "nothing",  # a poll after each access; ours, one per block, is enough
+        "tlb_reset_dirty_by_vaddr": "nothing",  # a walk of the TLB per block; executable pages are watched anyway
+    }
+    if target.aligned:
+        for kind, short in ("load", "ld"), ("store", "st"):
+            redirections |= {f"tcg_gen_qemu_{short}_i{bits}": f"align_{kind}{bits}" for bits in (32, 64)}
+    for name, entry in redirections.items():
+        redirect(f"{name}_{target.suffix}", ENTRIES[entry])
+
+
+def _nothing(_: object) -> None:
+    return None
+
+
+class Engine:
+    _active: ClassVar[Shared | None] = None  # whose cells the host code has
+
+    def __init__(self, target: Target, model: int, memory: int, size: int) -> None:
+        """An engine whose physical memory is `size` bytes at the host address `memory`."""
+        _take_over(target)
+        self._suffix = target.suffix
+        self._uc = c_void_p()
+        self._check(function("uc_open")(target.arch, target.mode, byref(self._uc)))
+        weakref.finalize(self, function("uc_close"), self._uc).atexit = False
+        try:
+            mmap.mmap(-1, _TRANSLATION_BUFFER, mmap.MAP_PRIVATE).close()  # if the engine is refused it, it exits
+        except OSError as error:
+            raise HostError(f"no room for the engine ({error.strerror}); raise `ulimit -v`") from None
+        settings = {_CPU_MODEL: model, _BUFFER_SIZE: _TRANSLATION_BUFFER, _USE_EXITS: 1}
+        if target.address_size == 4:
+            settings = {_PAGE_SIZE: PAGE_SIZE} | settings
+        for setting, value in settings.items():
+            self._check(function("uc_ctl")(self._uc, _WRITE_ONE | setting, value))
+        self._check(function("uc_mem_map_ptr")(self._uc, c_uint64(0), c_uint64(size), _ALL_ACCESS, c_void_p(memory)))
+        self.add_hook(_INTERRUPT_HOOK, ENTRIES["interrupt"])
+
+        uc = self._uc.value or 0
+        cpu, tcg = host_words[(uc + _CPU) >> 3], host_words[(uc + _TCG) >> 3]
+        self._cpu = c_void_p(cpu)
+        self.state = host_bytes[cpu + target.state :][: target.state_size]  # live: every register of the CPU
+        self._next_flags = host_bytes[cpu + _NEXT_FLAGS :][:4].cast("i")
+        self._block = Block(tcg, target)
+        self._error: BaseException | None = None
+        self._callbacks: list[object] = []
+        self._start, self._stop = function("uc_emu_start"), function("uc_emu_stop")
+        self._invalidate = self._function("tb_invalidate_phys_range")
+        self._pc, self._zero = c_uint64(), c_uint64(0)
+        self.on_translation: Callable[[Block], None] = _nothing
+        self.on_interrupt: Callable[[int], None] = _nothing
+        self.on_notification: Callable[[int], None] = _nothing
+        self.notifier = self.callback(lambda value: self.on_notification(value))  # for `Block.notify`
+        self.cells = self._idle_cells = Shared(
+            uc=uc,
+            cpu=cpu,
+            tcg=tcg,
+            next_flags=cpu + _NEXT_FLAGS,
+            size_offset=2 * target.address_size + 4,
+            on_translation=self.callback(self._translated),
+            on_interrupt=self.callback(lambda number: self.on_interrupt(number)),
+            emu_stop=address_of("uc_emu_stop"),
+            loop_exit=self._address("cpu_loop_exit_restore"),
+            block_lookup=self._address("tcg_tb_lookup"),
+            gen_code=self._address("tcg_gen_code"),
+            invalidate=self._address("tb_invalidate_phys_page_fast"),
+            load32=self._address("tcg_gen_qemu_ld_i32"),
+            store32=self._address("tcg_gen_qemu_st_i32"),
+            load64=self._address("tcg_gen_qemu_ld_i64"),
+            store64=self._address("tcg_gen_qemu_st_i64"),
+        )
+        self._enlarge_tlb(cpu, target)
+
+    @property
+    def remaining(self) -> int:
+        """The instructions left to run. A block runs whole if any are left, so this can end below zero."""
+        return self.cells.remaining  # type: ignore[no-any-return]
+
+    @remaining.setter
+    def remaining(self, instructions: int) -> None:
+        self.cells.remaining = instructions
+
+    def run(self, pc: int, single_step: bool) -> Exit:
+        """Run from a code pointer. An exception from a callback ends the run and is raised here."""
+        idle = self._idle_cells
+        self._pc.value = pc
+        self._next_flags[0] = 1 if single_step else -1
+        with _running:
+            if Engine._active is not idle:
+                Engine._active = idle
+                ctypes.pointer(shared)[0] = idle
+            shared.remaining, shared.reason, shared.running = idle.remaining, 0, 1
+            self.cells = shared
+            try:
+                status = self._start(self._uc, self._pc, self._zero, self._zero, self._zero)
+            finally:
+                idle.remaining, reason, shared.running = shared.remaining, shared.reason, 0
+                self.cells = idle
+        if self._error is not None:
+            error, self._error = self._error, None
+            self.forget_all_code()  # a block may have missed its checks
+            raise error
+        if reason == TRAPPED:
+            return Exit.TRAPPED
+        if status == _INVALID_INSTRUCTION:
+            return Exit.REFUSED
+        return Exit.ABORTED if status or reason == ABORTED else Exit.STOPPED
+
+    def stop(self) -> None:
+        """From `on_interrupt` or `on_translation`: end the run before any more code runs."""
+        self._stop(self._uc)
+
+    def read_register(self, number: int, value: "ctypes._CData") -> None:
+        function("uc_reg_read")(self._uc, number, byref(value))
+
+    def write_register(self, number: int, value: "ctypes._CData") -> None:
+        self._check(function("uc_reg_write")(self._uc, number, byref(value)))
+
+    def add_hook(self, kind: int, callback: int, *extra: int) -> None:
+        everywhere = c_uint64(1), c_uint64(0)
+        self._check(
+            function("uc_hook_add")(self._uc, byref(c_void_p()), kind, c_void_p(callback), None, *everywhere, *extra)
+        )
+
+    def forget_code(self, start: int, end: int) -> None:
+        """Drop the translations of a physical range."""
+        self._invalidate(self._uc, c_uint64(start), c_uint64(end))
+
+    def forget_all_code(self) -> None:
+        self._function("tb_flush")(self._cpu)
+
+    def forget_pages(self, start: int, end: int) -> None:
+        """Drop the TLB's entries for a virtual range."""
+        if end - start > _PAGES_WORTH_A_FULL_FLUSH * PAGE_SIZE:
+            self._function("tlb_flush")(self._cpu)
+        else:
+            flush = self._function("tlb_flush_page")
+            for page in range(start, end, PAGE_SIZE):
+                flush(self._cpu, c_uint64(page))
+
+    def callback(self, handle: Callable[[int], None]) -> int:
+        """The address of a host function of one argument that calls `handle`."""
+
+        # ctypes swallows exceptions, and Python raises a pending KeyboardInterrupt on entry to a function, before any
+        # `try` in it. A generator is entered inside its `try`.
+        def serve() -> Generator[None, int, None]:
+            while True:
+                try:
+                    while True:
+                        handle((yield))
+                except GeneratorExit:
+                    return
+                except BaseException as error:  # noqa: BLE001 (`run` raises it)
+                    self._error = self._error or error
+                    self.remaining = 0
+                    self.stop()
+
+        server = serve()
+        next(server)
+        self._callbacks.append(pointer := _Callback(server.send))
+        return ctypes.cast(pointer, c_void_p).value or 0
+
+    def _translated(self, translation: int) -> None:
+        self._block.open(translation)
+        self.on_translation(self._block)
+
+    def _enlarge_tlb(self, cpu: int, target: Target) -> None:
+        """The TLB doubles when it is flushed while full, and shrinks once it has been idle for a while."""
+        window = (cpu + target.tlb_window) >> 3
+        for _ in range(_TLB_DOUBLINGS):
+            host_words[window + 1] = 1 << 32  # the most entries in use
+            host_words[(cpu + _DIRTY_TLBS) >> 3] |= 1 << target.user_mmu
+            self._function("tlb_flush")(self._cpu)
+        host_words[window] = 1 << 62  # when the while began
+
+    def _function(self, name: str) -> "ctypes._NamedFuncPointer":
+        return function(f"{name}_{self._suffix}")
+
+    def _address(self, name: str) -> int:
+        return address_of(f"{name}_{self._suffix}")
+
+    @staticmethod
+    def _check(status: int) -> None:
+        if status:
+            raise HostError(f"the engine failed with error {status}; is the host out of memory?")

@@ -1,0 +1,104 @@
+# Host code (x86-64, System V) for the places where a Python callback would be too slow, or would be left by longjmp.
+# glue.py holds the assembled bytes; a test keeps the two equal and prints the new bytes when they differ.
+        .intel_syntax noprefix
+
+# The page after the code holds `Shared` (glue.py): one 8-byte cell per name.
+        .set cell, code + 4096
+        .irp name, remaining, reason, running, uc, cpu, tcg, next_flags, size_offset, on_translation, on_interrupt, emu_stop, loop_exit, block_lookup, gen_code, invalidate, load32, store32, load64, store64
+        .set \name, cell
+        .set cell, cell + 8
+        .endr
+
+# Entry points, eight bytes apart, in the order of `ENTRIES` (glue.py).
+code:
+        .irp name, tick, trap, escape, interrupt, translate, patch, align_load32, align_store32, align_load64, align_store64, nothing
+        jmp \name
+        .balign 8, 0xcc
+        .endr
+
+# Starts every block. esi: its instruction count.
+tick:   cmp qword ptr [rip + remaining], 0
+        jle stop
+        mov esi, esi
+        sub [rip + remaining], rsi
+nothing:
+        ret
+
+# Stops before the guest instruction that the call was planted in.
+trap:   mov byte ptr [rip + reason], 1
+stop:   push rax
+        mov rdi, [rip + uc]
+        call [rip + emu_stop]
+        pop rax
+        mov rsi, [rsp]
+leave_block:
+        mov rdi, [rip + cpu]
+        jmp [rip + loop_exit]
+
+# Stands in for abort(), so that a failed assertion ends the run and not the process.
+escape: cmp byte ptr [rip + running], 0
+        jne 1f
+        ud2
+1:      mov byte ptr [rip + reason], 2
+        jmp stop
+
+interrupt:
+        mov edi, esi
+        jmp [rip + on_interrupt]
+
+# Shows Python each block's operations before they become host code. rsi: the block.
+translate:
+        push rdi
+        push rsi
+        push rax
+        mov rdi, rsi
+        call [rip + on_translation]
+        pop rax
+        pop rsi
+        pop rdi
+        jmp [rip + gen_code]
+
+# A store to a page of code (rdx: where; r8: the host address of the store). If it hits the running block, redo it as
+# a block of one instruction, so that what follows is translated, and so checked, afresh.
+patch:  push rdi
+        push rsi
+        push rdx
+        push rcx
+        push r8
+        mov rdi, [rip + tcg]
+        mov rsi, r8
+        call [rip + block_lookup]
+        pop r8
+        pop rcx
+        pop rdx
+        pop rsi
+        pop rdi
+        test rax, rax
+        jz 1f
+        mov r9, [rip + size_offset]
+        cmp word ptr [rax + r9 + 2], 1
+        je 1f
+        movzx r9d, word ptr [rax + r9]
+        mov r10d, edx
+        sub r10d, [rax]
+        cmp r10d, r9d
+        jae 1f
+        mov rax, [rip + next_flags]
+        mov dword ptr [rax], 1
+        mov rsi, r8
+        jmp leave_block
+1:      jmp [rip + invalidate]
+
+# Make each access that is being translated demand its own size in alignment, or four bytes if it is wider.
+align_load32:
+        or r8d, 0x70
+        jmp [rip + load32]
+align_store32:
+        or r8d, 0x70
+        jmp [rip + store32]
+align_load64:
+        or r8d, 0x20
+        jmp [rip + load64]
+align_store64:
+        or r8d, 0x20
+        jmp [rip + store64]

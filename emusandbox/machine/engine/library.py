@@ -1,0 +1,71 @@
+"""A private copy of libunicorn, and the means to redirect the calls that it makes to itself."""
+
+import ctypes
+import os
+import sys
+from functools import cache
+from importlib.util import find_spec
+from itertools import count, takewhile
+
+from emusandbox.errors import HostError
+
+__all__ = ["address_of", "function", "host_bytes", "host_words", "redirect"]
+
+_VERSION = 0x020104
+_NEW_NAMESPACE = -1  # LM_ID_NEWLM
+_DT_PLTRELSZ, _DT_PLTGOT = 2, 3
+
+# The whole of our own address space, as the quickest way from Python to a field of a C structure.
+host_bytes = memoryview((ctypes.c_char * (1 << 57)).from_address(0)).cast("B")
+host_words = host_bytes.cast("Q")
+
+
+@cache
+def _library() -> ctypes.PyDLL:
+    if sys.platform != "linux" or os.uname().machine != "x86_64" or not hasattr(ctypes.CDLL(None), "dlmopen"):
+        raise HostError("emusandbox runs on x86-64 Linux with glibc only; use a container or a virtual machine")
+    package = find_spec("unicorn")
+    if package is None or package.origin is None:
+        raise HostError("unicorn is not installed; install emusandbox with its dependencies")
+    path = os.path.join(os.path.dirname(package.origin), "lib", "libunicorn.so.2")
+
+    # In a namespace of its own, so that our redirections cannot reach a program's other uses of Unicorn.
+    dlmopen = ctypes.CDLL(None).dlmopen
+    dlmopen.restype = ctypes.c_void_p
+    handle = dlmopen(ctypes.c_long(_NEW_NAMESPACE), os.fsencode(path), os.RTLD_NOW)
+    if not handle:
+        raise HostError(f"cannot load {path}; reinstall the wheel of unicorn 2.1.4")
+    library = ctypes.PyDLL(path, handle=handle)  # keeps the interpreter lock, which makes callbacks cheaper
+    if library.uc_version(None, None) >> 8 != _VERSION:
+        raise HostError(f"{path} is not unicorn 2.1.4, the only version that emusandbox can drive; install that")
+    return library
+
+
+def function(name: str, result: type[ctypes.c_int | ctypes.c_void_p] = ctypes.c_int) -> "ctypes._NamedFuncPointer":
+    """One of the library's functions. Pointers and 64-bit arguments must be passed as ctypes objects."""
+    found = getattr(_library(), name)
+    found.restype = result
+    return found  # type: ignore[no-any-return]
+
+
+@cache
+def address_of(name: str) -> int:
+    return ctypes.cast(function(name), ctypes.c_void_p).value or 0
+
+
+@cache
+def _call_slots() -> tuple[int, bytes]:
+    """The address of the table that the library calls through, and what it held at first."""
+    dynamic = host_words[_library()._handle // 8 + 2] // 8  # link_map.l_ld
+    tags = dict(takewhile(lambda entry: entry[0], ((host_words[at], host_words[at + 1]) for at in count(dynamic, 2))))
+    start = tags[_DT_PLTGOT] + 3 * 8
+    return start, bytes(host_bytes[start : start + tags[_DT_PLTRELSZ] // 24 * 8])
+
+
+def redirect(name: str, target: int) -> None:
+    """Send the library's own calls of a function to another address."""
+    start, slots = _call_slots()
+    offset = slots.find(address_of(name).to_bytes(8, "little"))
+    if offset < 0:
+        raise HostError(f"this build of unicorn cannot redirect {name}; install the wheel of unicorn 2.1.4")
+    host_words[(start + offset) // 8] = target

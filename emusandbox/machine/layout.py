@@ -1,0 +1,92 @@
+"""Which addresses are mapped, and as what. Only bookkeeping: no memory is touched here."""
+
+from bisect import bisect_left, bisect_right
+
+from emusandbox.state import Mapping
+
+__all__ = ["Layout"]
+
+
+def _from(mapping: Mapping, start: int) -> Mapping:
+    """The part of a mapping from an address on."""
+    has_offset = mapping.file is not None or mapping.shared
+    return Mapping(start, *mapping[1:4], mapping.offset + has_offset * (start - mapping.start), *mapping[5:])
+
+
+def _until(mapping: Mapping, end: int) -> Mapping:
+    return Mapping(mapping.start, end, *mapping[2:])
+
+
+def _continues(first: Mapping, second: Mapping) -> bool:
+    return first.end == second.start and not first.shared and _from(first, second.start)[2:] == second[2:]
+
+
+class Layout:
+    def __init__(self, reserved: range) -> None:
+        self.mappings: list[Mapping] = []  # in address order, neighbours merged
+        self.starts: list[int] = []
+        self.mapped_size = 0
+        # Where free and used space alternate. There are few of these even with very many mappings.
+        self._edges = [reserved.start, reserved.stop]
+
+    def mapping_at(self, address: int) -> Mapping | None:
+        index = bisect_right(self.starts, address)
+        return self.mappings[index - 1] if index and address < self.mappings[index - 1].end else None
+
+    def overlapping(self, start: int, end: int) -> list[Mapping]:
+        first, last = self._span(start, end)
+        return self.mappings[first:last]
+
+    def pieces(self, start: int, end: int) -> list[Mapping]:
+        """The mappings in a range, cut to it."""
+        pieces = self.overlapping(start, end)
+        if pieces and pieces[0].start < start:
+            pieces[0] = _from(pieces[0], start)
+        if pieces and pieces[-1].end > end:
+            pieces[-1] = _until(pieces[-1], end)
+        return pieces
+
+    def find_free(self, size: int, low: int, high: int) -> int | None:
+        """The highest address between `low` and `high` with `size` free bytes."""
+        edges = self._edges
+        index = bisect_left(edges, high)
+        if index % 2:
+            index -= 1
+            high = edges[index]
+        while high - size >= low:
+            if index == 0 or high - size >= edges[index - 1]:
+                return high - size
+            index -= 2
+            high = edges[index]
+        return None
+
+    def _span(self, start: int, end: int) -> tuple[int, int]:
+        first = bisect_right(self.starts, start)
+        if first and start < self.mappings[first - 1].end and start < end:
+            first -= 1
+        return first, max(first, bisect_left(self.starts, end))
+
+    def _assign(self, start: int, end: int, mapping: Mapping | None) -> None:
+        """Make a range this mapping, or free."""
+        first, last = self._span(start, end)
+        first, last = max(first - 1, 0), last + 1  # with the neighbours, which may merge
+        old = self.mappings[first:last]
+        before = [each if each.end <= start else _until(each, start) for each in old if each.start < start]
+        after = [each if each.start >= end else _from(each, end) for each in old if each.end > end]
+        if mapping is not None:
+            if before and _continues(before[-1], mapping):
+                mapping = _until(before.pop(), mapping.end)
+            if after and _continues(mapping, after[0]):
+                mapping = _until(mapping, after.pop(0).end)
+            before.append(mapping)
+        new = before + after
+        self.mappings[first:last] = new
+        self.starts[first:last] = [each.start for each in new]
+        for each in new:
+            self.mapped_size += each.end - each.start
+        for each in old:
+            self.mapped_size -= each.end - each.start
+
+        left, right = bisect_left(self._edges, start), bisect_right(self._edges, end)
+        free = mapping is None
+        self._edges[left:right] = [start] * (left % 2 == free) + [end] * (right % 2 == free)

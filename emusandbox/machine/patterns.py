@@ -1,0 +1,50 @@
+"""Matching instruction words against many patterns at once, fast enough for every instruction that is translated."""
+
+import struct
+from collections.abc import Iterable
+
+__all__ = ["Patterns"]
+
+_words = struct.Struct("4B").iter_unpack
+
+
+class Patterns:
+    """(mask, value) pairs over 32 bits. Each byte of a word gives the set of patterns that it allows, as bits."""
+
+    def __init__(self, patterns: Iterable[tuple[int, int]]) -> None:
+        allowed = [[0, 0] for _ in range(32)]  # by bit of the word, then by its value
+        for index, (mask, value) in enumerate(patterns):
+            pattern = 1 << index
+            for bit, by_value in enumerate(allowed):
+                if mask >> bit & 1:
+                    by_value[value >> bit & 1] |= pattern
+                else:
+                    by_value[0] |= pattern
+                    by_value[1] |= pattern
+        self._lanes = []
+        for lane in range(4):
+            table = [-1]
+            for by_value in allowed[8 * lane : 8 * lane + 8]:
+                table = [entry & patterns for patterns in by_value for entry in table]
+            self._lanes.append(table)
+
+    def in_words(self, code: bytes | memoryview) -> list[int]:
+        """The offsets of the little-endian words that match."""
+        first, second, third, fourth = self._lanes
+        return [
+            4 * index for index, (a, b, c, d) in enumerate(_words(code)) if fourth[d] & third[c] & second[b] & first[a]
+        ]
+
+    def in_thumb(self, code: bytes | memoryview) -> list[int]:
+        """The offsets of the Thumb instructions that match, the first halfword being the high one."""
+        first, second, third, fourth = self._lanes
+        found, offset, size = [], 0, len(code)
+        while offset < size:
+            wide = code[offset + 1] >= 0xE8
+            candidates = fourth[code[offset + 1]] & third[code[offset]]
+            if candidates and wide and offset + 2 < size:
+                candidates &= second[code[offset + 3]] & first[code[offset + 2]]
+            if candidates:
+                found.append(offset)
+            offset += 4 if wide else 2
+        return found

@@ -1,0 +1,44 @@
+"""What we assume of the engine. The other tests here cover the offsets that show in a guest's behaviour."""
+
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+from unicorn import arm_const
+
+from emusandbox.machine.arm import cpu, registers
+from emusandbox.machine.engine import glue
+from emusandbox.machine.engine.library import host_words
+from emusandbox.machine.patterns import Patterns
+from support.machines import DATA, RW, assemble, boot, run
+
+
+def test_the_host_code_is_its_source():
+    assert assemble(Path(glue.__file__).with_suffix(".s").read_text(), "", "").hex() == glue.CODE.hex()
+
+
+def test_constants_are_the_bindings():
+    names = {"CPSR": "CPSR", "FPEXC": "FPEXC", "FPSCR": "FPSCR", "SYSTEM_REGISTER": "CP_REG"}
+    assert all(getattr(registers, ours) == getattr(arm_const, f"UC_ARM_REG_{theirs}") for ours, theirs in names.items())
+    models = ["MAX", "CORTEX_A15", "1176", "1136_R2", "926", "TI925T"]
+    assert list(cpu.MODELS.values()) == [getattr(arm_const, f"UC_CPU_ARM_{model}") for model in models]
+
+
+def test_the_tlb_is_large_and_stays_so():
+    machine = boot("cortex-a9", "ldr r0, [r1]", r1=DATA)
+    run(machine)
+    machine.memory.protect(0, 1 << 24, RW)
+    machine._engine.forget_pages(0, 1 << 24)
+    mask = host_words[(machine._engine.cells.cpu + 41504) >> 3]  # ArchCPU.neg.tlb.f[0].mask
+    assert mask // 64 + 1 == 16384
+
+
+words = st.integers(0, 2**32 - 1)
+
+
+@given(st.lists(st.tuples(words, words, words), max_size=6), st.lists(words, max_size=8))
+def test_patterns_match_as_masks_do(seeds, code):
+    patterns = [(first & second, first & second & value) for first, second, value in seeds]
+    code += [value | ~mask & 0x5A5A5A5A for mask, value in patterns[::2]]
+    wanted = [4 * index for index, word in enumerate(code) if any(word & mask == value for mask, value in patterns)]
+    assert Patterns(patterns).in_words(b"".join(word.to_bytes(4, "little") for word in code)) == wanted
