@@ -1,0 +1,3 @@
+from emusandbox.cli import main
+
+main()

@@ -1,0 +1,64 @@
+"""The `emusandbox` command. Each subcommand is a module here with a `command`, imported only when it is used."""
+
+import os
+import sys
+from importlib import import_module
+from signal import Signals
+from typing import NoReturn
+
+import click
+
+from emusandbox.errors import Error
+from emusandbox.report.page import printable
+from emusandbox.report.types import ERROR_STATUS
+
+__all__ = ["COMMANDS", "main"]
+
+COMMANDS = [
+    "run",
+    "snippet",
+    "call",
+    "test",
+    "unwind",
+    "cpus",
+    "demo",
+]
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80})
+@click.version_option(package_name="emusandbox", message="%(prog)s %(version)s")
+def _group() -> None:
+    """Run a program or snippet on a faithful model of a CPU core, and learn which instruction faulted and why."""
+
+
+def main() -> NoReturn:
+    try:
+        status = _group.main(prog_name="emusandbox", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = ERROR_STATUS
+    except click.UsageError as error:
+        _refuse(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'emusandbox'} --help`.")
+    except Error as error:
+        _refuse(str(error))
+    except (click.Abort, KeyboardInterrupt):
+        status = 128 + Signals.SIGINT
+    except BrokenPipeError:
+        os._exit(128 + Signals.SIGPIPE)  # at once: a normal exit would try to flush again
+    except OSError as error:
+        _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    sys.exit(status)
+
+
+def _refuse(message: str) -> NoReturn:
+    click.echo(f"emusandbox: {printable(message)}", err=True)
+    sys.exit(ERROR_STATUS)

@@ -1,0 +1,66 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from emusandbox.report import FINDING_KINDS
+
+__all__ = ["combine", "cpu", "execution", "json_file", "pairs", "root"]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def combine(*options: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
+    def decorate(function: _Function) -> _Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """The callback for an option of the form NAME=VALUE."""
+    for value in values:
+        if "=" not in value[1:]:
+            raise click.BadParameter(f"{value!r} is not of the form {option.metavar}.")
+    return dict(value.split("=", 1) for value in values)
+
+
+cpu = click.option(
+    "--cpu",
+    "cpus",
+    multiple=True,
+    metavar="CORE",
+    help="A core, such as arm926ej-s or cortex-a9+noneon. Several, or `all`, give a table. Default: one that fits.",
+)
+json_file = click.option("--json", "json_file", metavar="FILE", help="Write the report as JSON; - is standard output.")
+root = click.option("--root", metavar="DIR", help="The guest's /. Default: the installed cross sysroot.")
+
+execution = combine(
+    json_file,
+    click.option("--budget", type=click.IntRange(1), metavar="N", help="Stop after about N instructions."),
+    click.option(
+        "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop by the host's clock."
+    ),
+    click.option(
+        "--allow",
+        multiple=True,
+        type=click.Choice(FINDING_KINDS),
+        metavar="KIND",
+        help="A hazard of this kind does not fail the run: stale-code or unaligned-access.",
+    ),
+    click.option(
+        "--alignment",
+        metavar="MODE",
+        help="What the kernel does about unaligned accesses: ignore, fixup or signal. Default: as on the board.",
+    ),
+    click.option("--core", metavar="FILE", help="Write an ELF core file if the guest faults or hangs."),
+    click.option(
+        "--trace", multiple=True, metavar="WHAT", help="Trace `syscalls` or `instructions` on standard error."
+    ),
+    click.option("--save-scenario", "scenario_file", metavar="FILE", help="Keep this run as a regression test."),
+    click.option("--force", is_flag=True, help="Let --save-scenario overwrite its file."),
+)

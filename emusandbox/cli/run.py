@@ -1,0 +1,29 @@
+from typing import Any
+
+import click
+
+from emusandbox.cli import options
+from emusandbox.cli.launch import launch
+
+__all__ = ["command"]
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@options.cpu
+@options.root
+@click.option("--mount", "mounts", multiple=True, metavar="HOST:GUEST[:rw]", help="Show the guest more of the host.")
+@click.option("--env", multiple=True, metavar="NAME=VALUE", callback=options.pairs, help="Set a guest variable.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="Try another thread schedule and other random bytes.")
+@options.execution
+@click.argument("program")
+@click.argument("args", nargs=-1, metavar="[ARG]...")
+def command(**given: Any) -> int:
+    """Run a Linux program, and explain its fault.
+
+    Options end at PROGRAM. The report goes to standard error, and a clean run prints none.
+
+    \b
+    Exit status: the guest's own; 128 + the signal that killed it;
+    123 for a hazard; 124 for a hang; 125 for an error of ours.
+    """
+    return launch(**given)

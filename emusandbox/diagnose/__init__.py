@@ -1,0 +1,39 @@
+"""Small rules that turn a stopped process into a kind of fault, an explanation, its evidence and advice.
+
+A rule takes a Scene, and returns a Diagnosis or None. It says only what the snapshot shows: a likely cause goes in the
+advice, worded as likely.
+"""
+
+from collections.abc import Callable
+
+from emusandbox.diagnose import hangs, instructions, jumps, memory, signals
+from emusandbox.diagnose.scene import Diagnosis, Scene
+
+__all__ = ["RULES", "Diagnosis", "Scene", "diagnose"]
+
+# The first rule that answers wins, so a cause comes before its symptoms.
+RULES: tuple[Callable[[Scene], Diagnosis | None], ...] = (
+    hangs.deadlock,
+    hangs.endless_loop,
+    instructions.wrong_instruction_set,
+    instructions.bad_system_call,
+    instructions.data_as_code,
+    instructions.missing_feature,
+    instructions.privileged_instruction,
+    instructions.undefined_instruction,
+    signals.breakpoint_instruction,
+    memory.unaligned_access,
+    jumps.not_executable,
+    jumps.undefined_symbol,
+    jumps.wild_jump,
+    memory.stack_overflow,
+    memory.past_end_of_file,
+    memory.protection,
+    memory.bad_address,
+    signals.divide_by_zero,
+    signals.abort,
+)
+
+
+def diagnose(scene: Scene) -> Diagnosis:
+    return next(filter(None, (rule(scene) for rule in RULES)), None) or signals.other_signal(scene)

@@ -1,0 +1,54 @@
+"""Sentences of evidence about an address."""
+
+from emusandbox.diagnose.scene import Scene
+from emusandbox.state import PAGE_SIZE
+
+__all__ = ["NULL_PAGE_END", "base_register", "describe_mapping", "neighbour", "operand_values", "text_in"]
+
+NULL_PAGE_END = PAGE_SIZE
+
+
+def describe_mapping(scene: Scene, address: int) -> str:
+    mapping = scene.snapshot.mapping_at(address)
+    if not mapping:
+        return f"Nothing is mapped at {address:#x}."
+    variable = scene.symbols.object_at(address)
+    place = f"{variable.name}, in " if variable else ""
+    return f"{address:#x} is in {place}{mapping.name or 'anonymous memory'}, mapped {mapping.permissions[:3]}."
+
+
+def neighbour(scene: Scene, address: int) -> list[str]:
+    """Evidence that an unmapped address is just outside a mapping."""
+    for mapping in scene.snapshot.mappings:
+        name = mapping.name or f"the anonymous memory at {mapping.start:#x}"
+        if 0 <= address - mapping.end < PAGE_SIZE:
+            return [f"The address is {address - mapping.end} bytes past the end of {name}."]
+        if 0 < mapping.start - address <= PAGE_SIZE:
+            return [f"The address is {mapping.start - address} bytes before the start of {name}."]
+    return []
+
+
+def text_in(scene: Scene, pointer: int) -> list[str]:
+    """Evidence that a string was written over a pointer."""
+    text = pointer.to_bytes(scene.architecture.pointer_size, "little").decode("latin-1")
+    return [f'The bytes of {pointer:#x} read as the text "{text}".'] if text.isascii() and text.isprintable() else []
+
+
+def base_register(scene: Scene) -> tuple[str, int] | None:
+    """The register that the faulting instruction takes its address from, and its value."""
+    return next(iter(_address_registers(scene)), None)
+
+
+def operand_values(scene: Scene) -> list[str]:
+    """Evidence of what the faulting instruction made its address from."""
+    values = " and ".join(f"{name} is {value:#x}" for name, value in _address_registers(scene))
+    if not values or not scene.instruction:
+        return []
+    return [f"In `{scene.instruction.mnemonic} {scene.instruction.operands}`, {values}."]
+
+
+def _address_registers(scene: Scene) -> list[tuple[str, int]]:
+    operands = scene.instruction.operands if scene.instruction else ""
+    if "[" in operands:
+        return scene.registers_in(operands.rpartition("[")[2].partition("]")[0])
+    return scene.registers_in(operands.partition("{")[0]) if "{" in operands else []

@@ -1,0 +1,93 @@
+"""Rules for signals that a program raises on purpose, or is sent."""
+
+import re
+
+from emusandbox.diagnose.scene import Diagnosis, Scene
+
+__all__ = ["abort", "breakpoint_instruction", "divide_by_zero", "other_signal"]
+
+_DIVISION_HOOK = re.compile(r"__aeabi_[il]div0|__div0")
+_OWN_MESSAGE = "Read what the program printed last, and look at the caller of abort."
+# A function on the stack, what its presence means, and advice.
+_ABORT_CAUSES = (
+    (r"__assert_(perror_)?fail", "An assertion failed", "The program printed the assertion on standard error."),
+    (
+        r"__stack_chk_fail",
+        "The stack protector found its canary overwritten",
+        "Look for an overrun of a local buffer in the caller of __stack_chk_fail.",
+    ),
+    (
+        r"__chk_fail",
+        "A _FORTIFY_SOURCE check found a buffer too small",
+        "Check the sizes passed to the *_chk function on the stack.",
+    ),
+    (
+        r"malloc_printerr",
+        "The allocator found a bad pointer or a corrupt heap",
+        "Look for a double free or a heap overrun, which may have happened well before this call.",
+    ),
+    (
+        r"std::terminate\(\)",
+        "std::terminate was called",
+        "Look for an exception that nothing caught, or that met a frame with no unwind table.",
+    ),
+)
+
+
+def breakpoint_instruction(scene: Scene) -> Diagnosis | None:
+    if not scene.raised("SIGTRAP"):
+        return None
+    return Diagnosis(
+        "breakpoint",
+        f"{scene.subject} is a breakpoint, and no debugger is attached",
+        advice="Remove it, or find why this path was taken: JITs fill code that must not be reached with breakpoints.",
+    )
+
+
+def divide_by_zero(scene: Scene) -> Diagnosis | None:
+    if scene.trap.signal != "SIGFPE":
+        return None
+    if scene.trap.code == "FPE_INTDIV":
+        return Diagnosis("divide-by-zero", f"{scene.subject} divides by zero, or its quotient does not fit")
+    if not scene.sent:
+        return None
+    if hook := next(filter(_DIVISION_HOOK.fullmatch, scene.functions), None):
+        evidence = f"SIGFPE was raised by {hook}, which the compiler's division routines call when the divisor is 0."
+    elif (address := _unnamed_division_hook(scene)) is not None:
+        evidence = f"SIGFPE was raised by the code at {address:#x}, which is that of libgcc's hook for a divisor of 0."
+    else:
+        return None
+    advice = "Check the divisor. A core's own divide instruction would give 0 here, and no signal."
+    return Diagnosis("divide-by-zero", "An integer was divided by zero", [evidence], advice)
+
+
+def abort(scene: Scene) -> Diagnosis | None:
+    if scene.trap.signal != "SIGABRT" or not (scene.self_sent or scene.trap.sender is None):
+        return None
+    for pattern, explanation, advice in _ABORT_CAUSES:
+        if name := next((name for name in scene.functions if re.fullmatch(f"(__GI_)?{pattern}", name)), None):
+            return Diagnosis("abort", f"{explanation}, and the program aborted", [f"{name} is on the stack."], advice)
+    return Diagnosis("abort", "The program aborted", advice=_OWN_MESSAGE)
+
+
+def other_signal(scene: Scene) -> Diagnosis:
+    trap = scene.trap
+    if not trap.signal:
+        return Diagnosis("signal", "The process was stopped with no signal")
+    if scene.self_sent:
+        return Diagnosis("signal", f"The process sent itself {trap.signal}")
+    if trap.sender:
+        return Diagnosis("signal", f"Process {trap.sender} sent {trap.signal}")
+    return Diagnosis("signal", f"The process received {trap.signal}")
+
+
+def _unnamed_division_hook(scene: Scene) -> int | None:
+    """Where a stripped program has the whole of libgcc's hook on its stack: push, mov #SIGFPE, call raise, pop."""
+    for frame in scene.walk.frames[1:5]:
+        if (start := frame.function_start) is None or scene.symbols.function_at(frame.lookup):
+            continue
+        code = scene.architecture.isa.disassemble(scene.code_at(start), start, frame.state)
+        text = "; ".join(f"{each.mnemonic} {each.operands}" for each in code)
+        if re.match(r"push \{\w+, \w+\}; mov\S* \w+, #8; blx? #\w+; pop ", text):
+            return start
+    return None

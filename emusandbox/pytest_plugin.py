@@ -1,0 +1,90 @@
+"""Scenario files as pytest tests, and a `sandbox` fixture for tests in Python.
+
+This loads in every pytest run on the machine, so the emulator is imported only by the tests that use it.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from emusandbox.errors import Error
+from emusandbox.scenario import is_scenario
+
+if TYPE_CHECKING:
+    from emusandbox import Sandbox
+    from emusandbox.scenario.file import Case
+
+__all__ = ["ScenarioFile", "ScenarioItem"]
+
+_MARKER = "emusandbox_cores"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{_MARKER}(*cores): repeat a test with its `sandbox` on each core, or on 'all'")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "ScenarioFile | None":
+    return ScenarioFile.from_parent(parent, path=file_path) if is_scenario(file_path) else None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if not (marker := metafunc.definition.get_closest_marker(_MARKER)):
+        return
+    from emusandbox.scenario.guest import Guest
+
+    if not marker.args or not all(isinstance(spec, str) for spec in marker.args):
+        pytest.fail(f"{_MARKER} takes the names of cores, such as {_MARKER}('arm926ej-s', 'cortex-a9')", pytrace=False)
+    if "sandbox" in metafunc.fixturenames:
+        cores = Guest().cores(marker.args)
+        metafunc.parametrize("sandbox", cores, ids=[core.name for core in cores], indirect=True)
+
+
+@pytest.fixture
+def sandbox(request: pytest.FixtureRequest) -> "Iterator[Sandbox]":
+    """An emusandbox.Sandbox: on each core of the test's `emusandbox_cores` marker, or else on one that fits."""
+    from emusandbox import Sandbox
+
+    with Sandbox(getattr(request, "param", None)) as box:
+        yield box
+
+
+class ScenarioFile(pytest.File):
+    def collect(self) -> "Iterator[ScenarioItem]":
+        from emusandbox.scenario.file import load_scenario
+
+        try:
+            cases = load_scenario(self.path)
+        except Error as error:
+            raise self.CollectError(_escaped(error)) from None
+        for case in cases:
+            yield ScenarioItem.from_parent(self, name=case.name, case=case)
+
+
+class ScenarioItem(pytest.Item):
+    """One variant on one core. It keeps no report, so that a large suite runs in flat memory."""
+
+    def __init__(self, *, case: "Case", **node: Any) -> None:
+        super().__init__(**node)
+        self._case = case
+
+    def runtest(self) -> None:
+        from emusandbox.scenario.file import describe_failure
+
+        try:
+            report, differences = self._case.run()
+            failure = describe_failure(report, differences) if differences else None
+        except Error as error:
+            failure = _escaped(error)
+        if failure:
+            pytest.fail(failure, pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.path.name}: {self.name}"
+
+
+def _escaped(error: Error) -> str:
+    from emusandbox.report.page import printable
+
+    return printable(str(error))

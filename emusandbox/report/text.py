@@ -1,0 +1,172 @@
+"""The report for people: the diagnosis first, then what someone would ask for next."""
+
+import shlex
+from collections.abc import Sequence
+from typing import TypeVar
+
+from emusandbox.report.page import BOLD, DIM, GREEN, RED, YELLOW, Page, count_of
+from emusandbox.report.sections import add_code, add_registers, add_stack, describe_region, own_frame
+from emusandbox.report.types import Fault, Finding, Report
+
+__all__ = ["ending", "render"]
+
+_Item = TypeVar("_Item")
+
+_ITEMS_SHOWN = 10  # of any list whose length the guest decides
+_SHORT_STACK = 16
+_LOOP_SHOWN = 40
+_BYTES_PER_ROW, _ROWS_SHOWN = 16, 32
+
+
+def render(report: Report, color: bool) -> str:
+    page = Page(color)
+    if report.fault:
+        _add_fault(page, report, report.fault)
+        _add_other_threads(page, report)
+    else:
+        page.heading(f"{ending(report).capitalize()} on {report.cpu}", YELLOW if report.status else GREEN)
+    _add_changes(page, report)
+    for child in _first_few(report.children):
+        page.heading(f"Process {child.pid} died of {child.signal}: {child.explanation}", RED)
+        page.field("Command", shlex.join(child.command))
+        _add_diagnosis(page, child)
+        add_stack(page, child, _SHORT_STACK)
+    _add_rest(page, report.children)
+    findings = sorted(report.findings, key=lambda finding: not finding.hazard)
+    for finding in _first_few(findings):
+        _add_finding(page, finding)
+    _add_rest(page, findings)
+    _add_handled(page, report.handled)
+    _add_discarded_writes(page, report.discarded_writes)
+    for note in report.notes:
+        page.heading(f"Note: {note}", "")
+    return str(page)
+
+
+def ending(report: Report) -> str:
+    """How a run ended, in a few words."""
+    match report.outcome:
+        case "exit":
+            words = f"exited with {report.exit_code}"
+        case "signal":
+            words = f"killed by {report.signal}"
+        case "hang":
+            words = "interrupted" if report.interrupted else "hung"
+        case _:
+            words = report.outcome
+    return words + (f", with {count_of(len(report.hazards), 'hazard')}" if report.hazards else "")
+
+
+def _add_fault(page: Page, report: Report, fault: Fault) -> None:
+    page.heading(fault.explanation, RED)
+    page.gap()
+    page.field("Command", shlex.join(report.command))
+    page.field("Core", report.cpu)
+    _add_diagnosis(page, fault)
+    if final := report.final:
+        page.field("Then", f"Its signal handler never finished. {final.explanation}{_signal_of(final)}.")
+    elif report.outcome == "exit":
+        page.field("Then", f"Its signal handler never finished. The program {ending(report)}.")
+    if fault.hang and fault.hang.loop:
+        page.heading("Loop")
+        add_code(page, fault.hang.loop[:_LOOP_SHOWN], fault.pc)
+        _add_rest(page, fault.hang.loop, _LOOP_SHOWN)
+    elif fault.instruction:
+        page.heading(f"Code ({fault.instruction.state})")
+        add_code(page, fault.disassembly, fault.pc)
+    page.heading(f"Stack of thread {fault.tid}" if len(report.threads) > 1 else "Stack")
+    add_stack(page, fault)
+    page.heading("Registers")
+    add_registers(page, fault.registers)
+    page.heading("Mappings")
+    page.field("pc", describe_region(fault.pc_mapping) if fault.pc_mapping else f"{fault.pc:#x} is not mapped")
+    if fault.address not in (None, fault.pc):
+        region = fault.address_mapping
+        page.field("address", describe_region(region) if region else f"{fault.address:#x} is not mapped")
+    if fault.hang and fault.hang.last_syscalls:
+        page.heading("Last system calls")
+        for call in fault.hang.last_syscalls:
+            page.line(call, "  ")
+    if final:
+        page.heading(f"Stack at the end{_signal_of(final)}")
+        add_stack(page, final, 2 * _SHORT_STACK)
+
+
+def _add_diagnosis(page: Page, fault: Fault) -> None:
+    page.field("Fault", fault.kind + (f": {fault.feature}" if fault.feature else "") + _signal_of(fault))
+    page.field("In", own_frame(fault))
+    page.field("Runs on", ", ".join(fault.runs_on))
+    page.field("Evidence", *_first_few(fault.evidence))
+    page.field("Advice", fault.advice)
+
+
+def _signal_of(fault: Fault) -> str:
+    return f" ({', '.join(filter(None, (fault.signal, fault.code)))})" if fault.signal else ""
+
+
+def _add_other_threads(page: Page, report: Report) -> None:
+    shown = {fault.tid for fault in (report.fault, report.final) if fault}
+    for thread in report.threads:
+        if thread.tid not in shown:
+            name = f" ({thread.name})" if thread.name else ""
+            page.heading(f"Thread {thread.tid}{name}{f', waiting: {thread.waiting}' if thread.waiting else ''}")
+            add_stack(page, thread, _SHORT_STACK)
+
+
+def _add_changes(page: Page, report: Report) -> None:
+    """What a snippet or a call did."""
+    before = report.initial_registers
+    changed = {name: value for name, value in report.registers.items() if value != before.get(name, 0)}
+    if changed and not report.fault:
+        page.heading("Registers that changed")
+        for name, value in changed.items():
+            page.line(f"{value:#010x}  {value:<10}  was {before.get(name, 0):#x}", f"  {name:<5}")
+    rows = [
+        f"{address + start:#010x}  {data[start : start + _BYTES_PER_ROW].hex(' ')}"
+        for address, data in report.memory.items()
+        for start in range(0, len(data), _BYTES_PER_ROW)
+    ]
+    if rows:
+        page.heading("Memory that changed")
+        for row in rows[:_ROWS_SHOWN]:
+            page.line(row, "  ")
+        _add_rest(page, rows, _ROWS_SHOWN)
+
+
+def _add_finding(page: Page, finding: Finding) -> None:
+    fails = finding.hazard and not finding.allowed
+    title = "Hazard" if fails else "Allowed hazard" if finding.hazard else "Finding"
+    page.heading(f"{title}: {finding.explanation}", RED if fails else BOLD)
+    page.field("Kind", f"{finding.kind}, seen {count_of(finding.count, 'time')} here")
+    page.field("Advice", finding.advice, f"To accept it, pass --allow {finding.kind}." if fails else None)
+    if finding.instruction:
+        add_code(page, [finding.instruction], finding.pc)
+    add_stack(page, finding, _SHORT_STACK)
+
+
+def _add_handled(page: Page, faults: Sequence[Fault]) -> None:
+    if faults:
+        page.heading("Faults that the guest recovered from")
+    for fault in _first_few(faults):
+        page.field(fault.signal or "", fault.explanation)
+        page.field("", f"in {own_frame(fault) or hex(fault.pc)}, {count_of(fault.count, 'time')}")
+    _add_rest(page, faults)
+
+
+def _add_discarded_writes(page: Page, paths: Sequence[str]) -> None:
+    if not paths:
+        return
+    page.heading(f"Changes to {count_of(len(paths), 'file')} were discarded", YELLOW)
+    for path in _first_few(paths):
+        page.line(path, "  ")
+    _add_rest(page, paths)
+    page.line("To keep them, mount their directory writable: --mount HOST:GUEST:rw", "  ")
+
+
+def _first_few(items: Sequence[_Item]) -> Sequence[_Item]:
+    return items[:_ITEMS_SHOWN]
+
+
+def _add_rest(page: Page, items: Sequence[object], shown: int = _ITEMS_SHOWN) -> None:
+    if len(items) > shown:
+        page.line(f"... and {len(items) - shown:,} more, which the JSON report has", "  ", DIM)

@@ -1,0 +1,158 @@
+"""What a scenario expects of a report, and where a report differs."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from emusandbox.cpus import Architecture
+from emusandbox.errors import InputError
+from emusandbox.report import FAULT_KINDS, FINDING_KINDS, Fault, Report
+from emusandbox.report.types import Outcome
+from emusandbox.scenario.values import Number, parse_hex, parse_number
+
+__all__ = ["Expectation", "frames_match", "text_of"]
+
+_Text = Annotated[str, Meta(min_length=1)]
+_FAULT_KEYS = ("kind", "feature", "mnemonic", "pc", "address", "frames", "stack_end")
+
+
+class Expectation(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    kind: str | None = None
+    feature: str | None = None
+    mnemonic: str | None = None
+    pc: Number | None = None
+    address: Number | None = None
+    frames: Annotated[list[_Text], Meta(min_length=1)] | None = None
+    stack_end: str | None = None
+    findings: list[str] | None = None
+    handled: list[str] | None = None
+    children: list[str] | None = None
+    stdout: str | None = None
+    stdout_contains: _Text | None = None
+    stdout_sha256: str | None = None
+    stderr: str | None = None
+    stderr_contains: _Text | None = None
+    registers: Annotated[dict[str, Number], Meta(min_length=1)] | None = None
+    memory: Annotated[dict[str, _Text], Meta(min_length=1)] | None = None
+
+    def __post_init__(self) -> None:
+        faults = [*([] if self.kind is None else [self.kind]), *(self.handled or ()), *(self.children or ())]
+        for kinds, known in (faults, FAULT_KINDS), (self.findings or [], FINDING_KINDS):
+            for kind in set(kinds) - set(known):
+                raise ValueError(f"{kind!r} is not one of {', '.join(known)}")
+
+    @property
+    def of_fault(self) -> bool:
+        """Whether a fault or a hang is expected."""
+        stated = any(getattr(self, key) is not None for key in (*_FAULT_KEYS, "signal"))
+        return stated or self.outcome in ("signal", "hang", "unsupported")
+
+    def differences(self, report: Report, architecture: Architecture) -> Iterator[str]:
+        """Where a report is not as expected. Whatever would fail a run has to be expected, or it is a difference."""
+        yield from self._surprises(report)
+        yield from _compare("outcome", self.outcome, report.outcome)
+        yield from _compare("exit_code", self.exit_code, report.exit_code)
+        yield from _compare("signal", self.signal, report.signal)
+        if report.fault:
+            yield from self._fault_differences(report.fault)
+        for key in "findings", "handled", "children":
+            if (kinds := getattr(self, key)) is not None:
+                yield from _compare(key, sorted(set(kinds)), sorted({each.kind for each in getattr(report, key)}))
+        for key in "stdout", "stderr":
+            text, part = text_of(getattr(report, key)), getattr(self, f"{key}_contains")
+            yield from _compare(key, getattr(self, key), text)
+            if part and part not in text:
+                yield f"{key} lacks {part!r}: it is {_brief(text)}"
+        if self.stdout_sha256 is not None:
+            yield from _compare("stdout_sha256", self.stdout_sha256, hashlib.sha256(report.stdout).hexdigest())
+        yield from self._state_differences(report, architecture)
+
+    def _surprises(self, report: Report) -> Iterator[str]:
+        if report.outcome == "unsupported" and self.outcome != "unsupported":
+            yield f"the guest could not be emulated: {report.unsupported}"
+        elif report.fault and not self.of_fault:
+            yield f"no fault was expected, but: {report.fault.explanation}"
+        elif self.of_fault and not report.fault:
+            yield f"{self.kind or 'a fault'} was expected, but there was no fault"
+        elif report.exit_code and self.exit_code is None and not self.of_fault:
+            yield f"exit_code is {report.exit_code}, not 0"
+        if self.findings is None:
+            yield from (f"no hazard was expected, but: {hazard.explanation}" for hazard in report.hazards[:1])
+        if self.children is None:
+            yield from (f"no child was expected to die, but: {child.explanation}" for child in report.children[:1])
+
+    def _fault_differences(self, fault: Fault) -> Iterator[str]:
+        yield from _compare("kind", self.kind, fault.kind)
+        yield from _compare("feature", self.feature, fault.feature)
+        yield from _compare("mnemonic", self.mnemonic, fault.instruction.mnemonic if fault.instruction else None)
+        yield from _compare("stack_end", self.stack_end, fault.stack_end)
+        yield from _compare_numbers("pc", self.pc, fault.pc)
+        yield from _compare_numbers("address", self.address, fault.address)
+        names = [frame.function for frame in fault.frames]
+        if self.frames and not frames_match(self.frames, names):
+            yield f"frames are {_brief([name or '?' for name in names])}, not {self.frames}"
+
+    def _state_differences(self, report: Report, architecture: Architecture) -> Iterator[str]:
+        registers = report.fault.registers if report.fault else report.registers
+        for name, value in (self.registers or {}).items():
+            number = parse_number(value, name)
+            if number < 0:
+                number += 1 << 8 * architecture.pointer_size
+            canonical = name if name in registers else architecture.register(name)
+            yield from _compare_numbers(name, number, registers.get(canonical))
+        for address, text in (self.memory or {}).items():
+            start, wanted = parse_number(address, "an address in `memory`"), parse_hex(text, f"memory at {address}")
+            if not wanted:
+                raise InputError(f"memory at {address} is empty: give the bytes that are expected there")
+            yield from _compare(f"memory at {address}", wanted.hex(), _changed_bytes(report, start, len(wanted)))
+
+
+def frames_match(patterns: Sequence[str], names: Sequence[str | None]) -> bool:
+    """Whether the innermost frames fit: "?" is any one frame, "..." any number of them, and * any part of a name."""
+    reached = {0}
+    for pattern in patterns:
+        if pattern == "...":
+            reached = set(range(min(reached, default=len(names) + 1), len(names) + 1))
+        else:
+            reached = {depth + 1 for depth in reached if depth < len(names) and _name_matches(pattern, names[depth])}
+    return bool(reached)
+
+
+def text_of(output: bytes) -> str:
+    return output.decode(errors="backslashreplace")
+
+
+def _name_matches(pattern: str, name: str | None) -> bool:
+    literal = re.sub(r"[?[]", r"[\g<0>]", pattern)  # C++ names hold brackets
+    return pattern == "?" or (name is not None and fnmatchcase(name, literal))
+
+
+def _changed_bytes(report: Report, start: int, size: int) -> str:
+    """The hex of some memory, with ".." for each byte that the guest did not change."""
+    digits = [".."] * size
+    for address, data in report.memory.items():
+        for each in range(max(address, start), min(address + len(data), start + size)):
+            digits[each - start] = f"{data[each - address]:02x}"
+    return "".join(digits)
+
+
+def _compare(key: str, wanted: object, found: object) -> Iterator[str]:
+    if wanted is not None and wanted != found:
+        yield f"{key} is {_brief(found)}, not {_brief(wanted)}"
+
+
+def _compare_numbers(key: str, wanted: Number | None, found: int | None) -> Iterator[str]:
+    if wanted is not None and (number := parse_number(wanted, key)) != found:
+        yield f"{key} is {'unknown' if found is None else hex(found)}, not {number:#x}"
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 400 else f"{text[:400]}..."

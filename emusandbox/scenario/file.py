@@ -1,0 +1,185 @@
+"""Reading scenario files into cases: one for each variant on each core."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from emusandbox.cpus import Core
+from emusandbox.errors import InputError
+from emusandbox.report import Report
+from emusandbox.report.page import printable
+from emusandbox.scenario import VERSION_KEY
+from emusandbox.scenario.expect import Expectation
+from emusandbox.scenario.guest import SOURCE_KEYS, Guest, move_core
+
+__all__ = ["DEFAULT_TIMEOUT", "VERSION", "Case", "describe_failure", "load_scenario", "parse_scenario"]
+
+VERSION = 1
+DEFAULT_TIMEOUT = 60.0  # so that a guest that comes to hang fails its test, and does not stall the suite
+_LARGEST_FILE = 16 << 20
+
+_Layer = TypeVar("_Layer", bound=Struct)
+
+
+class _Expectations(Expectation):
+    on: dict[str, Expectation] = msgspec.field(default_factory=dict)
+
+
+class _Variant(Guest):
+    expect: _Expectations | None = None
+
+
+class _Scenario(_Variant, kw_only=True):
+    description: str = ""
+    cores: Annotated[list[str], Meta(min_length=1)]
+    broken: _Variant | None = None
+    fixed: _Variant | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    path: Path
+    variant: str | None
+    core: Core
+    guest: Guest
+    expectation: Expectation
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant}-{self.core.name}" if self.variant else self.core.name
+
+    def run(self) -> tuple[Report, list[str]]:
+        """The report, and where it differs from what was expected."""
+        with _naming(self.path):
+            limits = {} if self.guest.timeout else {"timeout": DEFAULT_TIMEOUT}
+            report = self.guest.run(self.core, **limits)
+            if report.interrupted:
+                raise KeyboardInterrupt
+            return report, list(self.expectation.differences(report, self.core.architecture))
+
+
+def describe_failure(report: Report, differences: list[str], color: bool = False) -> str:
+    return "".join(f"{printable(difference)}\n" for difference in differences) + "\n" + report.text(color)
+
+
+def load_scenario(path: Path) -> list[Case]:
+    with _naming(path):
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise InputError(f"a scenario holds at most {_LARGEST_FILE >> 20} MiB: keep large inputs in other files")
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError("it is not UTF-8: save it as UTF-8, as TOML requires") from None
+    return parse_scenario(text, path)
+
+
+def parse_scenario(text: str, path: Path) -> list[Case]:
+    """The cases of a scenario, whose own paths are relative to the directory of `path`."""
+    with _naming(path):
+        scenario = _validated(text)
+        variants = {name: variant for name in ("broken", "fixed") if (variant := getattr(scenario, name))}
+        if "fixed" in variants and "broken" not in variants:
+            raise InputError("[fixed] proves nothing without [broken]: add that, or move its keys to the top")
+        layers = {name: [scenario, variant] for name, variant in variants.items()} or {None: [scenario]}
+        return [case for name, each in layers.items() for case in _cases(path, name, scenario.cores, each)]
+
+
+def _validated(text: str) -> _Scenario:
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not valid TOML: {error}") from None
+    version = table.pop(VERSION_KEY, None)
+    if type(version) is not int or version < 1:
+        raise InputError(f"a scenario begins with `{VERSION_KEY} = {VERSION}`")
+    if version > VERSION:
+        raise InputError(
+            f"it has version {version} of the format, and this release reads {VERSION}: upgrade emusandbox"
+        )
+    try:
+        return msgspec.convert(table, _Scenario)
+    except msgspec.ValidationError as error:
+        raise InputError(_reworded(str(error))) from None
+
+
+def _reworded(message: str) -> str:
+    message = message.replace("`$.", "`").replace(" | null", "").replace("`object`", "`table`")
+    if not (unknown := re.match(r"Object contains unknown field `(.*?)`( - at .*)?$", message)):
+        return message.replace("Object missing required field", "it lacks")
+    key, place = unknown[1], unknown[2] or ""
+    keys = (_Expectations if "expect" in place else _Variant if place else _Scenario).__struct_fields__
+    close = get_close_matches(key, keys, 1)
+    remedy = f"did you mean `{close[0]}`?" if close and close != [key] else f"the keys are {', '.join(keys)}"
+    return f"unknown key `{key}`{place.replace(' - at', ' in')}: {remedy}"
+
+
+def _cases(path: Path, variant: str | None, specs: list[str], layers: list[_Variant]) -> list[Case]:
+    def move(relative: str) -> str:
+        return os.path.join(path.resolve().parent, relative)
+
+    guest = _guest(layers).moved(move)
+    if guest.program and not guest.directory:
+        guest.directory = str(path.resolve().parent)
+    cores = guest.cores([move_core(spec, move) for spec in specs])
+    expected: dict[Core, list[Expectation]] = {core: [] for core in cores}
+    for expectations in filter(None, (layer.expect for layer in layers)):
+        for each in expected.values():
+            each.append(expectations)
+        for spec, expectation in expectations.on.items():
+            for core in guest.cores([move_core(spec, move)]):
+                if core not in expected:
+                    raise InputError(f"something is expected on {spec}, which is not in `cores`: add it there")
+                expected[core].append(expectation)
+    cases = [Case(path, variant, core, guest, _merged(Expectation, each)) for core, each in expected.items()]
+    _check_expectations(variant, cases)
+    return cases
+
+
+def _guest(layers: list[_Variant]) -> Guest:
+    guest = _merged(Guest, layers)
+    if any(getattr(layers[-1], key) is not None for key in SOURCE_KEYS):  # a variant's code replaces the shared code
+        guest = msgspec.structs.replace(guest, **{key: getattr(layers[-1], key) for key in SOURCE_KEYS})
+    guest.check()
+    if guest.writes_host:
+        raise InputError("a scenario may not write to the host: remove `:rw` from its mounts")
+    return guest
+
+
+def _merged(kind: type[_Layer], layers: Any) -> _Layer:
+    """One value for each key: that of the last layer that has it."""
+    keys = kind.__struct_fields__
+    return kind(**{key: value for layer in layers for key in keys if (value := getattr(layer, key)) is not None})
+
+
+def _check_expectations(variant: str | None, cases: list[Case]) -> None:
+    table = f"[{variant}.expect]" if variant else "[expect]"
+    for case in cases:
+        if variant == "fixed" and case.expectation.of_fault:
+            raise InputError(f"[fixed] expects a fault on {case.core.name}: faults belong in [broken.expect]")
+        if variant != "fixed" and case.expectation == Expectation():
+            raise InputError(f"nothing is expected on {case.core.name}: add at least `outcome` to {table}")
+    expectations = [case.expectation for case in cases]
+    failing = (each.of_fault or each.findings or each.children or each.exit_code for each in expectations)
+    if variant == "broken" and not any(failing):
+        raise InputError(f"[broken] fails on no core: add a fault, a finding or an `exit_code` to {table}")
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read {error.filename}: {error.strerror}") from None

@@ -1,0 +1,148 @@
+"""A guest and its inputs, as plain data: what a command line or a scenario file asks to have run."""
+
+import mmap
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+import emusandbox
+from emusandbox.cpus import ARCHITECTURES, Architecture, Core, all_cores, find_core
+from emusandbox.errors import InputError
+from emusandbox.loaders.elf import read_elf
+from emusandbox.report import Report
+from emusandbox.scenario.values import Number, parse_argument, parse_hex, parse_number
+
+__all__ = ["SOURCE_KEYS", "Guest", "move_core"]
+
+SOURCE_KEYS = ("program", "snippet", "snippet_file", "call")
+
+_SNIPPET_KEYS = ("form", "thumb", "at", "entry", "registers", "memory")
+_OWN_KEYS = {  # the keys that only some kinds of guest take
+    "program": ("args", "root", "mounts", "env", "stdin", "stdin_hex", "directory", "seed"),
+    "snippet": _SNIPPET_KEYS,
+    "snippet_file": _SNIPPET_KEYS,
+    "call": ("function", "args", "root"),
+}
+_PATH_KEYS = ("program", "snippet_file", "call", "root", "directory")
+_Path = Annotated[str, Meta(pattern=r"^[^\x00]+$")]
+
+
+class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    program: _Path | None = None
+    snippet: str | None = None
+    snippet_file: _Path | None = None
+    call: _Path | None = None
+    function: str | None = None
+    args: list[str | int | float] | None = None
+    root: _Path | None = None
+    directory: _Path | None = None
+    mounts: list[_Path] | None = None
+    stdin: str | None = None
+    stdin_hex: str | None = None
+    form: Literal["auto", "asm", "hex", "words", "raw"] | None = None
+    thumb: bool | None = None
+    at: Number | None = None
+    entry: Number | None = None
+    budget: Annotated[int, Meta(gt=0)] | None = None
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    allow: list[str] | None = None
+    alignment: str | None = None
+    seed: Annotated[int, Meta(ge=0)] | None = None
+    env: dict[str, str] | None = None
+    registers: dict[str, Number] | None = None
+    memory: dict[str, str] | None = None
+
+    def check(self) -> None:
+        """Refuse keys that contradict each other or would be ignored."""
+        sources = [key for key in SOURCE_KEYS if getattr(self, key) is not None]
+        if len(sources) != 1:
+            raise InputError(f"give exactly one of {', '.join(SOURCE_KEYS)}")
+        for key in {key for keys in _OWN_KEYS.values() for key in keys}.difference(_OWN_KEYS[sources[0]]):
+            if getattr(self, key) is not None:
+                raise InputError(f"`{key}` does not apply to a {sources[0].removesuffix('_file')}: remove it")
+        if self.call and not self.function:
+            raise InputError("a call needs `function`")
+        if self.stdin is not None and self.stdin_hex is not None:
+            raise InputError("give `stdin` or `stdin_hex`, not both")
+
+    @property
+    def writes_host(self) -> bool:
+        return any(mount.endswith(":rw") for mount in self.mounts or ())
+
+    def moved(self, move: Callable[[str], str]) -> "Guest":
+        """The same guest with each host path passed through `move`."""
+        paths: dict[str, Any] = {key: move(path) for key in _PATH_KEYS if (path := getattr(self, key))}
+        if self.mounts:
+            paths["mounts"] = [re.sub("^[^:]+", lambda host: move(host[0]), mount) for mount in self.mounts]
+        return replace(self, **paths)
+
+    def with_code_inline(self) -> "Guest":
+        """The same guest with its snippet's file read, which a pipe can be only once."""
+        if not self.snippet_file:
+            return self
+        from emusandbox.loaders.snippet import snippet_source
+
+        data = Path(self.snippet_file).read_bytes()
+        source = data if self.form == "raw" else snippet_source(data, self.snippet_file)
+        if isinstance(source, str):
+            return replace(self, snippet_file=None, snippet=source.replace("\r\n", "\n"))
+        return replace(self, snippet_file=None, snippet=source.hex(" "), form="hex")
+
+    def cores(self, specs: Sequence[str]) -> list[Core]:
+        """The cores that some names stand for, where "all" is every core of the guest's architecture."""
+        architecture = self._architecture()
+        cores: list[Core] = []
+        for spec in specs:
+            everything = spec.lower() == "all"
+            cores += all_cores(architecture or ARCHITECTURES["arm"]) if everything else [find_core(spec, architecture)]
+        return list(dict.fromkeys(cores))
+
+    def run(self, core: Core | None, /, **extra: Any) -> Report:
+        """Run it on a core, or on one that fits. `extra` goes to the Sandbox's method."""
+        options = {key: getattr(self, key) for key in ("budget", "timeout", "allow", "alignment", "root", "seed")}
+        options = {key: value for key, value in options.items() if value is not None}
+        with emusandbox.Sandbox(core) as box:
+            if self.program:
+                return self._run_program(box, self.program, options | extra)
+            if self.call and self.function:
+                return box.call(self.call, self.function, *map(parse_argument, self.args or ()), **options | extra)
+            name = {"name": self.snippet_file} if self.snippet_file else {}
+            return self.with_code_inline()._run_snippet(box, options | name | extra)
+
+    def _run_program(self, box: "emusandbox.Sandbox", program: str, options: dict[str, Any]) -> Report:
+        stdin = parse_hex(self.stdin_hex, "stdin_hex") if self.stdin_hex else (self.stdin or "").encode()
+        options = {"stdin": stdin, "mounts": self.mounts or (), "env": self.env, "cwd": self.directory} | options
+        return box.run(program, [str(each) for each in self.args or ()], **options)
+
+    def _run_snippet(self, box: "emusandbox.Sandbox", options: dict[str, Any]) -> Report:
+        numbered = isinstance(self.entry, str) and self.entry[:1].isdigit()
+        return box.snippet(
+            self.snippet or "",
+            form=self.form or "auto",
+            thumb=self.thumb,
+            at=None if self.at is None else parse_number(self.at, "the load address"),
+            entry=parse_number(self.entry, "the entry") if numbered and self.entry else self.entry,
+            registers={name: parse_number(value, name) for name, value in (self.registers or {}).items()},
+            memory={
+                parse_number(address, "a memory address"): parse_hex(text, f"the memory at {address}")
+                for address, text in (self.memory or {}).items()
+            },
+            **options,
+        )
+
+    def _architecture(self) -> Architecture | None:
+        path = self.program or self.call
+        if not path or not os.path.isfile(path) or not os.path.getsize(path):  # running it will say what is wrong
+            return None
+        with open(path, "rb") as file:
+            return read_elf(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), path).architecture
+
+
+def move_core(spec: str, move: Callable[[str], str]) -> str:
+    """A core's name, with the path of its file, if it has one, passed through `move`."""
+    return re.sub(r"(?i)^(.+\.toml|.*/[^+:]*)", lambda path: move(path[0]), spec)
