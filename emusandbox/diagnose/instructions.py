@@ -77,7 +77,7 @@ def missing_feature(scene: Scene) -> Diagnosis | None:
     features = scene.architecture.features
     *others, name = features.ordered(isa.needs(code, scene.state) - scene.core.features)
     feature = features[name]
-    deed = isa.describe(code, scene.state) or f"needs {feature.title}"
+    deed = isa.describe(code, scene.state, name) or f"needs {feature.title}"
     evidence = [f"It also needs {features[other].title}." for other in others]
     if module := scene.symbols.module_at(scene.pc):
         evidence.append(f"The instruction is in {module.path}.")
