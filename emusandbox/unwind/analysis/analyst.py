@@ -1,0 +1,127 @@
+"""Two ways to read a frame from its function's code: onward to a return, or from the function's start to the pc."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from emusandbox.state import Snapshot
+from emusandbox.unwind.analysis.tracer import Path, Tracer
+from emusandbox.unwind.code import Code
+from emusandbox.unwind.frames import Method, Site
+from emusandbox.unwind.rules import Registers, Rule, Value, loaded
+from emusandbox.unwind.target import target_of
+
+__all__ = ["Analyst", "Reading"]
+
+_BUDGET = 6000  # instructions in one search
+_SHORT_BUDGET = 300
+_LONGEST_FUNCTION = 0x10000  # bytes searched for a prologue
+
+
+class Reading(NamedTuple):
+    """Rules that a path through the code proves, or else those that it only suggests."""
+
+    proven: tuple[Rule, ...] = ()
+    guesses: tuple[Rule, ...] = ()
+
+
+class Analyst:
+    def __init__(self, snapshot: Snapshot, code: Code) -> None:
+        self._snapshot = snapshot
+        self._code = code
+        self._architecture = snapshot.core.architecture
+        self._target = target_of(self._architecture)
+
+    def onward(self, site: Site, known: Registers | None, briefly: bool = False) -> Reading:
+        """What the rest of the function restores as it returns. A brief search stops at calls."""
+        guesses: list[Rule] = []
+        start = self._architecture.join(site.pc, site.state)
+        tracer = Tracer(self._snapshot, self._code, known)
+        for _, path in tracer.explore(start, _SHORT_BUDGET if briefly else _BUDGET, past_calls=not briefly):
+            destination = path.value(self._architecture.pc)
+            link = path.value(self._architecture.link)
+            if self._is_return_address(destination, path, site):
+                return Reading(proven=(self._leaving("code", path, destination),))
+            if self._was_popped(link, path, site):  # a tail call through a pointer
+                return Reading(proven=(self._leaving("code", path, link),))
+            if known and not guesses and link == self._target.return_address:
+                # A return through another register, a tail call, or a switch after which anything may happen.
+                held = [destination] if destination and isinstance(destination.base, str) else []
+                guesses = [self._leaving("guess", path, value) for value in (*held, link)]
+        return Reading(guesses=tuple(guesses))
+
+    def from_start(self, start: int, site: Site, briefly: bool = False) -> Reading:
+        """What the function that starts at a code pointer has saved by the time it comes to the site."""
+        guesses: tuple[Rule, ...] = ()
+        tracer = Tracer(self._snapshot, self._code)
+        for event, path in tracer.explore(start, _SHORT_BUDGET if briefly else _BUDGET, site.lookup):
+            if event == "arrived":
+                return Reading(proven=tuple(self._entering("code", path)))
+            if not guesses and self._keeps_frame(path):
+                # A switch or a computed goto, whose cases share the frame.
+                guesses = tuple(self._entering("guess", path))
+        return Reading(guesses=guesses)
+
+    def leads_to(self, start: int, site: Site) -> bool:
+        """Whether a short path leads from a code pointer to the site."""
+        events = Tracer(self._snapshot, self._code).explore(start, _SHORT_BUDGET, site.lookup)
+        return any(event == "arrived" for event, _ in events)
+
+    def prologues(self, site: Site) -> Iterator[int]:
+        """Code pointers to what look like the starts of functions, from the site backward."""
+        code = self._code.read_before(site.pc + 4, _LONGEST_FUNCTION)
+        starts = self._target.prologues(code, site.pc + 4 - len(code), site.state)
+        return (self._architecture.join(start, site.state) for start in starts if start <= site.lookup)
+
+    def _is_return_address(self, value: Value | None, path: Path, site: Site) -> bool:
+        in_link_register = self._architecture.link is not None and value == self._target.return_address
+        return (in_link_register and site.interrupted) or self._was_popped(value, path, site)
+
+    def _was_popped(self, value: Value | None, path: Path, site: Site) -> bool:
+        """Whether a value came from the top of a frame that the path has since given up."""
+        sp = path.value(self._architecture.sp)
+        if not (sp and value and isinstance(slot := value.base, Value) and not value.offset):
+            return False
+        if isinstance(sp.base, Value):  # APCS frames hold the caller's stack pointer
+            return sp.base.base == slot.base and slot.base in (
+                self._architecture.sp,
+                *self._architecture.frame_pointers,
+            )
+        # A caller has an aligned frame, so a return address at its very bottom is the work of the next function.
+        if self._target.call_pushes and not site.interrupted and slot == Value(self._architecture.sp):
+            return False
+        return slot.base == sp.base and 0 < sp.offset - slot.offset <= self._target.return_slot_depth
+
+    def _keeps_frame(self, path: Path) -> bool:
+        sp = path.value(self._architecture.sp)
+        return sp is None or sp.base != self._architecture.sp or sp.offset < 0
+
+    def _leaving(self, method: Method, path: Path, return_address: Value | None) -> Rule:
+        """The rule for the frame at the start of a path that returns."""
+        names = self._architecture.callee_saved
+        changed = {name: path.registers[name] for name in names if name in path.registers}
+        sp = self._architecture.sp
+        return Rule(method, {**changed, sp: path.value(sp), self._architecture.pc: return_address})
+
+    def _entering(self, method: Method, path: Path) -> Iterator[Rule]:
+        """Rules for the frame at the end of a path from a function's start: by the sp, then by a frame pointer."""
+        architecture = self._architecture
+        for anchor in (architecture.sp, *architecture.frame_pointers):
+            if (value := path.value(anchor)) and value.base == architecture.sp:
+                entry_sp = Value(anchor, -value.offset)
+                wanted = {name: Value(name) for name in architecture.callee_saved}
+                wanted[architecture.pc] = self._target.return_address
+                found = {name: self._whereabouts(original, path, entry_sp) for name, original in wanted.items()}
+                if found[architecture.pc]:
+                    yield Rule(method, {**found, architecture.sp: entry_sp.plus(self._target.call_pushes)})
+
+    def _whereabouts(self, original: Value, path: Path, entry_sp: Value) -> Value | None:
+        """Where something that the function was entered with is at the end of the path."""
+        if isinstance(original.base, Value):  # it was on the stack all along
+            return loaded(entry_sp.plus(original.base.offset))
+        sp = path.value(self._architecture.sp)
+        floor = sp.offset if sp and sp.base == self._architecture.sp else None
+        for slot, content in path.slots.items():
+            if content == original and slot.base == self._architecture.sp and (floor is None or slot.offset >= floor):
+                return loaded(entry_sp.plus(slot.offset))
+        holders = (name for name in (original.base, *path.registers) if isinstance(name, str))
+        return next((Value(name) for name in holders if path.value(name) == original), None)

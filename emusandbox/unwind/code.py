@@ -1,0 +1,72 @@
+"""Questions about the bytes at and before an address."""
+
+import re
+
+from emusandbox.cpus import Call
+from emusandbox.state import EXECUTE, Snapshot
+from emusandbox.unwind.frames import Site
+from emusandbox.unwind.rules import Registers, Rule
+from emusandbox.unwind.target import target_of
+
+__all__ = ["Code"]
+
+_LONGEST_CALL = 16
+_CLONE_REACH, _EXIT_REACH, _CHILD_TEST_REACH = 96, 20, 8  # bytes
+
+
+class Code:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._architecture = snapshot.core.architecture
+        self._target = target_of(self._architecture)
+
+    def is_executable(self, address: int) -> bool:
+        mapping = self._snapshot.mapping_at(address)
+        return mapping is not None and bool(mapping.protection & EXECUTE)
+
+    def read(self, address: int, size: int) -> bytes:
+        """Up to `size` bytes of a mapping. A JIT may have taken away the right to execute them for a while."""
+        mapping = self._snapshot.mapping_at(address)
+        if mapping is None:
+            return b""
+        peek = self._snapshot.memory.peek
+        return peek(address, size) or peek(address, min(size, mapping.end - address)) or b""
+
+    def read_before(self, end: int, size: int) -> bytes:
+        mapping = self._snapshot.mapping_at(end - 1)
+        if mapping is None:
+            return b""
+        start = max(end - size, mapping.start)
+        return self._snapshot.memory.peek(start, end - start) or b""
+
+    def call_before(self, site: Site) -> Call | None:
+        """The call that a return address follows. Without one, it is no return address."""
+        mapping = self._snapshot.mapping_at(site.pc - 1)
+        # A JIT may be rewriting its pages just now, but a file's data is never code.
+        if mapping is None or not (mapping.protection & EXECUTE or (mapping.file is None and not mapping.name)):
+            return None
+        return self._architecture.isa.call_before(self.read_before(site.pc, _LONGEST_CALL), site.pc, site.state)
+
+    def signal_return(self, site: Site) -> Rule | None:
+        """The rule for the kernel's signal frame, if the site is in a trampoline that returns from a handler."""
+        for state, instructions, rule in self._target.trampolines:
+            if state == site.state:
+                code = b"".join(instructions)
+                for done in (0, len(instructions[0])) if site.interrupted else (0,):
+                    if self._snapshot.memory.peek(site.pc - done, len(code)) == code:
+                        return rule
+        return None
+
+    def begins_thread(self, site: Site, registers: Registers) -> bool:
+        """Whether the site is in the child's half of a clone stub, whose own frame is on the parent's stack."""
+        for stub in self._target.clone_stubs:
+            if stub.state != site.state:
+                continue
+            before = self.read_before(site.pc, _CLONE_REACH)
+            if not (clone := re.search(stub.clone, before, re.DOTALL)):
+                continue
+            if not site.interrupted:
+                return bool(re.search(stub.exit, self.read(site.pc, _EXIT_REACH), re.DOTALL))
+            just_cloned = len(before) - clone.end() <= _CHILD_TEST_REACH and not registers[self._architecture.result]
+            return just_cloned and bool(re.search(stub.exit, self.read(site.pc, _CLONE_REACH), re.DOTALL))
+        return False

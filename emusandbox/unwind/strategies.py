@@ -1,0 +1,184 @@
+"""The rules that may hold at a site, from the most trustworthy to the least."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any, TypeVar, cast
+
+from emusandbox.state import Snapshot
+from emusandbox.symbols import Symbols
+from emusandbox.unwind.analysis.analyst import Analyst, Reading
+from emusandbox.unwind.code import Code
+from emusandbox.unwind.dwarf.sources import debug_frame, eh_frame
+from emusandbox.unwind.frames import Method, Site
+from emusandbox.unwind.rules import Registers, Rule, Value, evaluate
+from emusandbox.unwind.target import Entry, target_of
+
+__all__ = ["Strategies"]
+
+_PROLOGUES_TRIED = 4
+_MOST_REMEMBERED = 20_000
+_FINGERPRINT = 32  # bytes of code that tell a patched site from the file's own
+
+_T = TypeVar("_T")
+
+
+class Strategies:
+    def __init__(self, snapshot: Snapshot, symbols: Symbols, code: Code) -> None:
+        self._snapshot = snapshot
+        self._symbols = symbols
+        self._code = code
+        self._architecture = architecture = snapshot.core.architecture
+        self._target = target_of(architecture)
+        self._analyst = Analyst(snapshot, code)
+        self._table_sources = {
+            "eh_frame": partial(eh_frame, architecture),
+            "debug_frame": partial(debug_frame, architecture),
+            "own_table": self._target.own_table,
+        }
+        self._outermost = Rule("code", {architecture.pc: None})
+        self._outside_files: dict[Hashable, Any] = {}
+
+    def rules(self, site: Site, registers: Registers) -> Iterator[Rule]:
+        if rule := self._code.signal_return(site):
+            yield rule
+        elif self._code.begins_thread(site, registers):
+            yield self._outermost
+        elif site.interrupted and self.is_astray(site):
+            yield from self._never_began(site, registers)
+        else:
+            yield from self._in_function(site, registers)
+
+    def is_astray(self, site: Site) -> bool:
+        """Whether a jump went where nothing can run, or to a function in the wrong instruction set."""
+        function = self._symbols.function_at(site.pc)
+        intended = self._symbols.state_at(site.pc) or (function and function.state)
+        return not self._code.is_executable(site.pc) or intended not in (None, "data", site.state)
+
+    def function_start(self, site: Site) -> int | None:
+        if function := self._symbols.function_at(site.lookup):
+            return function.start
+        entry = self._entry(site)
+        return entry and entry.function_start
+
+    def _in_function(self, site: Site, registers: Registers) -> Iterator[Rule]:
+        entry = self._entry(site)
+        table = entry.rule if entry else None
+        if table and site.interrupted:
+            # The exception index ignores prologues and epilogues, and some compilers' CFI ignores epilogues.
+            exact = table.method != "exidx"
+            readings = [self._analyst.onward(site, registers, briefly=True)] if exact else self._read(site, registers)
+            for rule in chain.from_iterable(reading.proven for reading in readings):
+                yield rule._replace(method=table.method) if self._agree(rule, table, registers) else rule
+        if table:
+            yield table
+        guesses: list[Rule] = []
+        proven = table is not None
+        for reading in self._read(site, registers):
+            yield from reading.proven
+            proven |= bool(reading.proven)
+            guesses += reading.guesses
+        if any(self._is_entry(entry, site) for entry in self._snapshot.entries):
+            yield self._outermost
+        elif not proven:
+            yield from (rule for rule in guesses if not self._is_stale(rule, site, registers))
+
+    def _read(self, site: Site, registers: Registers) -> Iterator[Reading]:
+        """What the code says: first of its way out, and then of the first way in that leads to the site."""
+        if site.interrupted:
+            yield self._analyst.onward(site, registers)
+        else:
+            yield self._remember(site, "onward", lambda: self._analyst.onward(site, None))
+        for start in self._starts(site, registers):
+            reading = self._remember(site, start, partial(self._analyst.from_start, start, site))
+            yield reading
+            if reading.proven:
+                return
+
+    def _starts(self, site: Site, registers: Registers) -> Iterator[int]:
+        """Code pointers to where the site's function may have been entered."""
+        if (start := self.function_start(site)) is not None:
+            yield self._architecture.join(start, site.state)
+        if site.interrupted and (link := self._site_of(self._target.return_address, registers)):
+            call = self._code.call_before(link)
+            if call and call.target is not None:
+                yield call.target
+        if start is None and not any(self._is_entry(entry, site) for entry in self._snapshot.entries):
+            yield from islice(self._analyst.prologues(site), _PROLOGUES_TRIED)
+
+    def _is_entry(self, entry: int, site: Site) -> bool:
+        """Whether the site is in the code that starts at an entry point."""
+        address = self._architecture.split(entry)[0]
+        if self._symbols.module_at(address) is not self._symbols.module_at(site.lookup):
+            return False
+        return self.function_start(site) == address or self._remember(
+            site, ("entry", entry), lambda: self._analyst.leads_to(entry, site)
+        )
+
+    def _never_began(self, site: Site, registers: Registers) -> Iterator[Rule]:
+        """The rule of a function's first instruction, unless it was a return that went astray."""
+        architecture = self._architecture
+        link = self._site_of(self._target.return_address, registers)
+        if link and architecture.join(link.pc, link.state) == self._snapshot.exit_address:
+            yield self._outermost
+        if not link or not (call := self._code.call_before(link)):
+            return
+        wanted = {site.pc, architecture.join(site.pc, site.state)}
+        others = (number for name, number in registers.items() if name != architecture.pc)
+        below = self._snapshot.pointer_at(registers[architecture.sp] - architecture.pointer_size)
+        called = call.target in wanted or (call.target is None and not wanted.isdisjoint(others))
+        if called or self._code.is_executable(site.pc):
+            yield self._as_called("link")
+        elif below not in wanted or not site.pc:  # a return would have just popped its destination
+            yield self._as_called("guess")
+
+    def _as_called(self, method: Method) -> Rule:
+        sp = self._architecture.sp
+        return Rule(
+            method, {sp: Value(sp, self._target.call_pushes), self._architecture.pc: self._target.return_address}
+        )
+
+    def _is_stale(self, rule: Rule, site: Site, registers: Registers) -> bool:
+        """Whether a rule takes for the return address what a call of the site's own function left in the link."""
+        value = rule.registers[self._architecture.pc]
+        if value != self._target.return_address or not (link := self._site_of(value, registers)):
+            return False
+        return self._analyst.leads_to(self._architecture.join(link.pc, link.state), site)
+
+    def _site_of(self, return_address: Value | None, registers: Registers) -> Site | None:
+        pointer = evaluate(return_address, registers, self._snapshot)
+        return None if pointer is None else Site(*self._architecture.split(pointer), interrupted=False)
+
+    def _agree(self, first: Rule, second: Rule, registers: Registers) -> bool:
+        return all(
+            evaluate(first.registers[name], registers, self._snapshot)
+            == evaluate(second.registers[name], registers, self._snapshot)
+            for name in (self._architecture.pc, self._architecture.sp)
+        )
+
+    def _entry(self, site: Site) -> Entry | None:
+        """What the first table that covers the site says, with the function's start as mapped."""
+        return self._remember(site, "table", lambda: self._look_up(site.lookup))
+
+    def _look_up(self, address: int) -> Entry | None:
+        if not (module := self._symbols.module_at(address)):
+            return None
+        cache = self._symbols.cached(module)
+        for name, find in self._table_sources.items():
+            if name not in cache:
+                cache[name] = find(module, self._symbols)
+            if cache[name] and (entry := cache[name].entry_at(address - module.bias)):
+                start = entry.function_start
+                return Entry(entry.rule, None if start is None else start + module.bias)
+        return None
+
+    def _remember(self, site: Site, question: Hashable, answer: Callable[[], _T]) -> _T:
+        """An answer that depends only on the code, kept with its file for later walks."""
+        module = self._symbols.module_at(site.lookup)
+        store = self._symbols.cached(module).setdefault("unwind", {}) if module else self._outside_files
+        key = site, module and module.bias, question, self._code.read(site.pc, _FINGERPRINT)
+        if len(store) > _MOST_REMEMBERED:
+            store.clear()
+        if key not in store:
+            store[key] = answer()
+        return cast(_T, store[key])

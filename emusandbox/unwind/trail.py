@@ -1,0 +1,25 @@
+"""The frames found so far, in columns: a full stack holds a million."""
+
+from dataclasses import dataclass, field
+
+from emusandbox.unwind.frames import Method
+
+__all__ = ["Trail"]
+
+
+@dataclass
+class Trail:
+    pointers: list[int] = field(default_factory=list)  # to each frame's pc
+    sps: list[int] = field(default_factory=list)
+    methods: list[Method] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.pointers)
+
+    def add(self, pointer: int, sp: int, method: Method) -> None:
+        self.pointers.append(pointer)
+        self.sps.append(sp)
+        self.methods.append(method)
+
+    def cut(self, length: int) -> None:
+        del self.pointers[length:], self.sps[length:], self.methods[length:]

@@ -1,0 +1,122 @@
+"""The one walker: try each rule for a frame, and accept the first whose caller stands up to the checks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from emusandbox.state import RecordedCall, Snapshot, ThreadState
+from emusandbox.symbols import Symbols
+from emusandbox.unwind.code import Code
+from emusandbox.unwind.folding import fold
+from emusandbox.unwind.frames import End, Frame, Site, Walk
+from emusandbox.unwind.recursion import Shortcuts
+from emusandbox.unwind.rules import Registers, Rule, apply
+from emusandbox.unwind.strategies import Strategies
+from emusandbox.unwind.trail import Trail
+
+__all__ = ["unwind"]
+
+_DEEP = 200  # frames, after which shortcuts are taken
+
+
+def unwind(snapshot: Snapshot, thread: ThreadState, symbols: Symbols) -> Walk:
+    """A thread's frames, from its recorded calls if it has them, and otherwise from its registers and its stack."""
+    return _Walker(snapshot, symbols).walk(thread)
+
+
+class _Caller(NamedTuple):
+    site: Site
+    registers: Registers
+    rule: Rule
+
+
+class _Walker:
+    def __init__(self, snapshot: Snapshot, symbols: Symbols) -> None:
+        self._snapshot = snapshot
+        self._architecture = snapshot.core.architecture
+        self._code = Code(snapshot)
+        self._strategies = Strategies(snapshot, symbols, self._code)
+        self._trail = Trail()
+        self._signal_frames: set[int] = set()
+
+    def walk(self, thread: ThreadState) -> Walk:
+        trail, registers = self._trail, thread.registers
+        site = self._interrupted(registers)
+        trail.add(self._architecture.join(site.pc, site.state), registers[self._architecture.sp], "context")
+        end = self._climb(site, registers) if thread.calls is None else self._recall(thread.calls)
+        guessed = "guess" in trail.methods
+        if guessed and end != "entry":
+            trail.cut(trail.methods.index("guess"))
+            end = "no-unwind-info" if self._code.is_executable(trail.pointers[-1]) else "bad-pc"
+        kept, folds = fold(trail.pointers)
+        return Walk([self._frame(index) for index in kept], end, end == "entry" and not guessed, folds)
+
+    def _recall(self, calls: Sequence[RecordedCall]) -> End:
+        calls = [call for call in reversed(calls) if call.resume != self._snapshot.exit_address]
+        self._trail.pointers += [call.resume for call in calls]
+        self._trail.sps += [call.sp for call in calls]
+        self._trail.methods += ["signal" if call.interrupted else "replay" for call in calls]
+        return "entry"
+
+    def _climb(self, site: Site, registers: Registers) -> End:
+        architecture, trail, shortcuts = self._architecture, self._trail, Shortcuts(self._snapshot)
+        while not isinstance(caller := self._caller(site, registers), str):
+            if not site.interrupted and caller.rule.method != "signal":
+                shortcuts.learn(trail.pointers[-1], caller.rule)
+            site, registers, rule = caller
+            trail.add(architecture.join(site.pc, site.state), registers[architecture.sp], rule.method)
+            if len(trail) > _DEEP and not site.interrupted and trail.pointers[-1] in shortcuts:
+                registers = shortcuts.follow(trail, registers)
+                site = Site(*architecture.split(trail.pointers[-1]), interrupted=False)
+        return caller
+
+    def _caller(self, site: Site, registers: Registers) -> _Caller | End:
+        """The next frame, or else why the most trustworthy rule gave none."""
+        objection: End | None = None
+        for rule in self._strategies.rules(site, registers):
+            outcome = self._try(rule, site, registers)
+            if outcome == "entry" or not isinstance(outcome, str):
+                return outcome
+            if rule.method != "guess":
+                objection = objection or outcome
+        return objection or ("no-unwind-info" if self._code.is_executable(site.lookup) else "bad-pc")
+
+    def _try(self, rule: Rule, site: Site, registers: Registers) -> _Caller | End:
+        architecture = self._architecture
+        if rule.registers[architecture.pc] is None:
+            return "entry"
+        caller = apply(rule, registers, self._snapshot)
+        if architecture.pc not in caller or architecture.sp not in caller:
+            return "no-unwind-info" if self._snapshot.mapping_at(registers[architecture.sp]) else "unreadable-stack"
+        if rule.method == "signal":
+            return self._through_signal(rule, registers[architecture.sp], caller)
+        if caller[architecture.pc] == self._snapshot.exit_address:
+            return "entry"
+        found = Site(*architecture.split(caller[architecture.pc]), interrupted=False)
+        if not (self._code.call_before(found) or self._code.signal_return(found)):
+            return "bad-return-address"
+        # Only a function that has made no call can do without a frame.
+        if caller[architecture.sp] < registers[architecture.sp] + (not site.interrupted):
+            return "no-progress"
+        return _Caller(found, caller, rule)
+
+    def _through_signal(self, rule: Rule, sp: int, interrupted: Registers) -> _Caller | End:
+        """The handler may have had a stack of its own, so the stack pointer can go anywhere, but only once."""
+        if not interrupted.keys() >= rule.registers.keys():
+            return "unreadable-stack"
+        if sp in self._signal_frames:
+            return "no-progress"
+        self._signal_frames.add(sp)
+        complete = {**dict.fromkeys(self._architecture.registers, 0), **interrupted}
+        return _Caller(self._interrupted(complete), complete, rule)
+
+    def _interrupted(self, registers: Registers) -> Site:
+        address = self._architecture.split(registers[self._architecture.pc])[0]
+        return Site(address, self._architecture.state_of(registers), interrupted=True)
+
+    def _frame(self, index: int) -> Frame:
+        method = self._trail.methods[index]
+        site = Site(*self._architecture.split(self._trail.pointers[index]), method in ("context", "signal"))
+        if not site.interrupted and self._code.signal_return(site):  # no call precedes a trampoline
+            site = site._replace(interrupted=True)
+        start = self._strategies.function_start(site)
+        return Frame(site.pc, site.lookup, self._trail.sps[index], site.state, method, start)
