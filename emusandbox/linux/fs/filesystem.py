@@ -1,0 +1,99 @@
+"""All the files of one run."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from stat import S_IFDIR
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.fs.devices import make_dev
+from emusandbox.linux.fs.directories import Directories
+from emusandbox.linux.fs.host import Host
+from emusandbox.linux.fs.proc import make_proc, make_sys
+from emusandbox.linux.fs.regular import RegularFile
+from emusandbox.linux.fs.view import Mount, View
+from emusandbox.linux.fs.volumes import OVERLAY_LIMIT, HostVolume, Overlay, Space, Volume
+from emusandbox.linux.journal import Journal
+
+if TYPE_CHECKING:
+    from emusandbox.linux.fs.locks import Lock
+    from emusandbox.linux.fs.terminal import HostTerminal, Terminal
+    from emusandbox.linux.fs.unix import Socket
+    from emusandbox.linux.kernel import Kernel
+
+__all__ = ["FileSystem"]
+
+
+class FileSystem:
+    """`root`, `program` and `cwd` are host paths. The attributes of the same names are the guest's."""
+
+    kernel: "Kernel"  # which /proc describes
+
+    def __init__(
+        self,
+        root: str | None = None,
+        mounts: Sequence[Mount] = (),
+        program: str | None = None,
+        cwd: str | None = None,
+        *,
+        now: Callable[[], int],
+        random: Callable[[int], bytes],
+        journal: Journal,
+        uid: int = 1000,
+        gid: int = 1000,
+        overlay_limit: int = OVERLAY_LIMIT,
+    ) -> None:
+        self.now = now
+        self.random = random
+        self.journal = journal
+        self.user = (uid, gid)
+        self.stopping: Callable[[], bool] = bool  # true once the run is to end, so that a stuck write gives up
+        self.space = Space(overlay_limit)
+        self.paged: WeakSet[RegularFile] = WeakSet()
+        self.terminal: HostTerminal | None = None  # if a standard stream is one
+        self.controlling: dict[int, Terminal] = {}  # by session, for those that took a pseudo-terminal
+        self.bound_sockets: dict[object, Socket] = {}  # by inode or abstract name
+        self.awaited_locks: dict[int, tuple[Lock, Lock]] = {}  # by thread: the lock wanted and the one in its way
+
+        self.volumes: list[Volume] = []
+        self.overlay = Overlay(self)
+        self.anonymous = Volume(self, "pipefs", self.user)  # for all that has no name
+        mounts = [mount.resolved() for mount in mounts]
+        self.host = Host(journal, (mount.host for mount in mounts if mount.writable))
+
+        view = View(self, root)
+        self.root = self.cwd = view.make_root(mounts)
+        self.dev = make_dev(self)
+        for name, directory in (("dev", self.dev), ("proc", make_proc(self)), ("sys", make_sys(self))):
+            self.root.attach(name, directory)
+        view.make_directory("/tmp").mode = S_IFDIR | 0o1777
+        self.program, self.cwd = view.fill(mounts, program, cwd)
+
+    def read_file(self, path: str) -> bytes | memoryview | None:
+        """The contents of the regular file at a guest path, or None."""
+        try:
+            inode = Directories(self).lookup(path)
+        except (GuestError, ValueError):  # a name from a binary may hold a NUL
+            return None
+        return inode.contents() if isinstance(inode, RegularFile) else None
+
+    def discarded_writes(self) -> list[str]:
+        """The guest paths that it made, changed or removed in the overlay."""
+        return self.overlay.changes()
+
+    def sync(self) -> None:
+        """Write what was stored through shared mappings to the writable mounts."""
+        for volume in self.volumes:
+            if isinstance(volume, HostVolume):
+                for file in volume.mapped_files:
+                    file.write_back()
+
+    def close(self) -> None:
+        with contextlib.suppress(GuestError):
+            self.sync()
+        self.host.close()
+        for file in self.paged:
+            file.forget()
+        if self.terminal:
+            self.terminal.restore()

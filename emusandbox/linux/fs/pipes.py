@@ -1,0 +1,125 @@
+"""Pipes and FIFOs."""
+
+from collections import deque
+from stat import S_IFIFO
+from typing import TYPE_CHECKING
+
+from emusandbox.linux import errno
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.fs import flags as f
+from emusandbox.linux.fs.flags import Bytes
+from emusandbox.linux.fs.inode import Inode
+from emusandbox.linux.fs.open_file import OpenFile
+from emusandbox.state import PAGE_SIZE
+
+if TYPE_CHECKING:
+    from emusandbox.linux.fs.volumes import Volume
+
+__all__ = ["Fifo", "PipeEnd", "new_pipe"]
+
+
+class Fifo(Inode):
+    """Its room is counted in pages as Linux counts it, so that a pipe fills up at the same point."""
+
+    slots = 16
+    readers = writers = 0  # open now
+    reader_opens = writer_opens = 0  # ever
+    writes = reads = 0
+
+    def __init__(self, volume: "Volume", mode: int, number: int = 0) -> None:
+        super().__init__(volume, mode, number)
+        self.pages: deque[bytes] = deque()
+        self.consumed = 0  # of the first page
+
+    def open(self, flags: int) -> "PipeEnd":
+        access = flags & f.O_ACCMODE
+        if access == f.O_ACCMODE:
+            raise GuestError(errno.EINVAL)
+        if access == f.O_WRONLY and flags & f.O_NONBLOCK and not self.readers and self.links:
+            raise GuestError(errno.ENXIO)
+        return PipeEnd(self, flags)
+
+    def fill(self, data: Bytes) -> int:
+        """How much of the data it took. A write of up to a page is never split."""
+        pages, taken = self.pages, len(data) % PAGE_SIZE
+        if taken and pages and len(pages[-1]) + taken <= PAGE_SIZE:
+            pages[-1] += data[:taken]
+        else:
+            taken = 0
+        while taken < len(data) and len(pages) < self.slots:
+            pages.append(bytes(data[taken : taken + PAGE_SIZE]))
+            taken += len(pages[-1])
+        self.writes += taken > 0
+        return taken
+
+    def peek(self, size: int) -> bytes:
+        return b"".join(self.pages)[self.consumed : self.consumed + size]
+
+    def drain(self, size: int) -> bytes:
+        parts, pages = [], self.pages
+        self.reads += len(pages) == self.slots
+        while size and pages:
+            parts.append(pages[0][self.consumed : self.consumed + size])
+            size -= len(parts[-1])
+            self.consumed += len(parts[-1])
+            if self.consumed == len(pages[0]):
+                pages.popleft()
+                self.consumed = 0
+        return b"".join(parts)
+
+
+class PipeEnd(OpenFile):
+    inode: Fifo
+    can_wait = True
+
+    def __init__(self, pipe: Fifo, flags: int) -> None:
+        super().__init__(pipe, flags)
+        # The other side's opens that do not count as meeting it: those that were over before this one.
+        opens, present = (pipe.writer_opens, pipe.writers) if self.readable else (pipe.reader_opens, pipe.readers)
+        self._missed = opens - present if pipe.links else -1
+        pipe.readers += self.readable
+        pipe.reader_opens += self.readable
+        pipe.writers += self.writable
+        pipe.writer_opens += self.writable
+
+    def has_met(self) -> bool:
+        """Whether the other end has been open since this one was."""
+        return (self.inode.writer_opens if self.readable else self.inode.reader_opens) > self._missed
+
+    def close(self) -> None:
+        pipe = self.inode
+        pipe.readers -= self.readable
+        pipe.writers -= self.writable
+        if not pipe.readers and not pipe.writers:
+            pipe.drain(self.available())
+
+    def read(self, size: int) -> bytes | None:
+        pipe = self.inode
+        return None if size and not pipe.pages and pipe.writers else pipe.drain(size)
+
+    def write(self, data: Bytes) -> int | None:
+        if not data:
+            return 0
+        if not self.inode.readers:
+            raise GuestError(errno.EPIPE)
+        return self.inode.fill(data) or None
+
+    def available(self) -> int:
+        return sum(map(len, self.inode.pages)) - self.inode.consumed
+
+    def poll(self) -> int:
+        pipe, events = self.inode, 0
+        if self.readable:
+            events |= (f.READABLE if pipe.pages else 0) | (f.POLLHUP if not pipe.writers and self.has_met() else 0)
+        if self.writable:
+            events |= (f.WRITABLE if len(pipe.pages) < pipe.slots else 0) | (0 if pipe.readers else f.POLLERR)
+        return events
+
+    def wakeups(self) -> int:
+        return self.inode.writes * self.readable + self.inode.reads * self.writable
+
+
+def new_pipe(volume: "Volume") -> Fifo:
+    pipe = Fifo(volume, S_IFIFO | 0o600)
+    pipe.label, pipe.unseen_links = f"pipe:[{pipe.number}]", 1
+    return pipe

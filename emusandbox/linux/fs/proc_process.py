@@ -1,0 +1,126 @@
+"""/proc/PID."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from emusandbox.linux.clock import SECOND
+from emusandbox.linux.fs.generated import GeneratedDirectory, Tree, folder, link, text
+from emusandbox.linux.fs.inode import Inode
+from emusandbox.linux.fs.volumes import Volume
+from emusandbox.state import PAGE_SIZE, Mapping
+
+if TYPE_CHECKING:
+    from emusandbox.linux.fs.filesystem import FileSystem
+    from emusandbox.linux.process import Process
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["TICK", "process_folder"]
+
+TICK = SECOND // 100
+
+_STATES = {"R": "running", "S": "sleeping", "T": "stopped", "Z": "zombie"}
+_ESCAPES = {ord(character): f"\\{ord(character):03o}" for character in " \t\n\\"}
+
+
+def process_folder(process: "Process", thread: "Thread | None", volume: Volume) -> Inode:
+    """The directory of a process, or of one of its threads."""
+    directory = GeneratedDirectory(volume, dict, partial(_tree, volume.files, process, thread))
+    directory.uid, directory.gid = volume.files.user
+    return directory
+
+
+def _tree(files: "FileSystem", process: "Process", thread: "Thread | None") -> Tree:
+    tid, name = (thread.tid, thread.name) if thread else (process.pid, process.name)
+    tree = {
+        "cmdline": text(lambda: b"".join(argument + b"\0" for argument in process.arguments if process.threads)),
+        "comm": text(f"{name}\n"),
+        "stat": text(partial(_stat, process, tid, name)),
+        "status": text(partial(_status, process, tid, name)),
+    }
+    if not process.threads:
+        return tree
+    tree |= {
+        "auxv": text(
+            lambda: b"".join(process.abi.layout("LL").pack(*pair) for pair in (process.auxv | {0: 0}).items())
+        ),
+        "cwd": link(process.directories.cwd),
+        "environ": text(lambda: b"".join(variable + b"\0" for variable in process.environment)),
+        "exe": link(process.executable),
+        "fd": folder(live=lambda: {str(fd): link(file.inode) for fd, file in sorted(process.descriptors.items())}),
+        "maps": text(lambda: "".join(_map_line(mapping, process.abi.word_size) for mapping in process.memory.mappings)),
+        "mountinfo": text(partial(_mounts, files, detailed=True)),
+        "mounts": text(partial(_mounts, files, detailed=False)),
+        "root": link(files.root),
+        "statm": text(lambda: "{0} {0} 0 0 0 {0} 0\n".format(_size(process) // PAGE_SIZE)),
+    }
+    if not thread:
+        tree["task"] = folder(live=lambda: {str(t.tid): partial(process_folder, process, t) for t in process.threads})
+    return tree
+
+
+def _size(process: "Process") -> int:
+    return process.memory.mapped_size if process.threads else 0
+
+
+def _map_line(mapping: Mapping, word_size: int) -> str:
+    inode = mapping.file if isinstance(mapping.file, Inode) else None
+    (major, minor), number = (inode.volume.device, inode.number) if inode else ((0, 0), 0)
+    line = f"{mapping.start:08x}-{mapping.end:08x} {mapping.permissions} {mapping.offset if inode else 0:08x}"
+    line += f" {major:02x}:{minor:02x} {number} "
+    name = mapping.name.replace("\n", "\\012")
+    return f"{line:<{24 + 6 * word_size}} {name}\n" if name else line + "\n"
+
+
+def _stat(process: "Process", tid: int, name: str) -> str:
+    stack = next((m.end for m in process.memory.mappings if m.name == "[stack]"), 0) if process.threads else 0
+    known = {  # by their numbers in proc(5)
+        4: process.parent_pid,
+        5: process.group,
+        6: process.session,
+        8: -1,
+        14: process.cpu_time // TICK,
+        18: 20,
+        20: len(process.threads),
+        22: process.started // TICK,
+        23: _size(process),
+        24: _size(process) // PAGE_SIZE,
+        25: (1 << 8 * process.abi.word_size) - 1,
+        28: stack,
+        38: 17,
+    }
+    return f"{tid} ({name}) {process.state} {' '.join(str(known.get(field, 0)) for field in range(4, 53))}\n"
+
+
+def _status(process: "Process", tid: int, name: str) -> str:
+    size = f"{_size(process) >> 10:8} kB"
+    fields = {
+        "Name": name,
+        "Umask": f"{process.directories.umask:04o}",
+        "State": f"{process.state} ({_STATES[process.state]})",
+        "Tgid": process.pid,
+        "Pid": tid,
+        "PPid": process.parent_pid,
+        "TracerPid": 0,
+        "Uid": "\t".join([str(process.uid)] * 4),
+        "Gid": "\t".join([str(process.gid)] * 4),
+        "Groups": "",
+        **dict.fromkeys(("VmPeak", "VmSize", "VmHWM", "VmRSS", "VmData"), size),
+        "Threads": len(process.threads),
+        "Cpus_allowed": 1,
+        "Cpus_allowed_list": 0,
+    }
+    return "".join(f"{field}:\t{value}\n" for field, value in fields.items())
+
+
+def _mounts(files: "FileSystem", detailed: bool) -> str:
+    files.dev.find("shm")  # which mounts it
+    lines = []
+    for volume in files.volumes:
+        if volume.root:
+            (major, minor), kind, path = volume.device, volume.kind, volume.root.path.translate(_ESCAPES)
+            brief, full = (
+                f"{kind} {path} {kind} rw 0 0\n",
+                f"{minor} 1 {major}:{minor} / {path} rw - {kind} {kind} rw\n",
+            )
+            lines.append(full if detailed else brief)
+    return "".join(lines)

@@ -1,0 +1,98 @@
+"""A record of what the host told a run, so that a replay hears the same and repeats no side effect."""
+
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, cast
+
+from emusandbox.linux import errno
+from emusandbox.linux.errno import GuestError
+
+__all__ = ["JOURNAL_LIMIT", "Journal", "on_host"]
+
+JOURNAL_LIMIT = 64 << 20
+_ITEM_SIZE = 200  # roughly what Python needs to keep one small answer
+
+_Result = TypeVar("_Result")
+
+
+class _Failure(NamedTuple):
+    number: int
+
+
+@dataclass(slots=True)
+class _Run:
+    """One answer, given several times in a row. Waiting for input or writing output thus takes no room."""
+
+    answer: Any
+    count: int
+
+
+def on_host(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """The result of a host call, whose failure is the guest's."""
+    try:
+        return function(*arguments)
+    except OSError as error:
+        # The guest has its own count of descriptors: when ours run out, it is the whole system that has none.
+        raise GuestError(errno.ENFILE if error.errno == errno.EMFILE else error.errno or errno.EIO) from None
+
+
+class Journal:
+    """Answers are filed under a key, not in one sequence: reports also read files, and not alike in every run."""
+
+    def __init__(self, limit: int = JOURNAL_LIMIT) -> None:
+        self.replaying = False
+        self._room = limit
+        self._answers: dict[Hashable, deque[_Run]] = {}
+
+    def replay(self) -> "Journal | None":
+        """A journal that gives the recorded answers again, or None if they were too many to keep."""
+        if self._room < 0:
+            return None
+        journal = Journal()
+        journal.replaying = True
+        for key, runs in self._answers.items():
+            journal._answers[key] = deque(_Run(run.answer, run.count) for run in runs)
+        return journal
+
+    def do(self, key: Hashable, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """The result of a host call that has an effect. A replay never makes it."""
+        if self.replaying:
+            return cast(_Result, self._recall(key))
+        try:
+            answer = on_host(function, *arguments)
+        except GuestError as error:
+            self._record(key, _Failure(error.number))
+            raise
+        self._record(key, answer)
+        return answer
+
+    def ask(self, key: Hashable, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """The result of a host call that has no effect. A replay makes it only if the first run did not."""
+        if self.replaying and not self._answers.get(key):
+            return on_host(function, *arguments)
+        return self.do(key, function, *arguments)
+
+    def _record(self, key: Hashable, answer: object) -> None:
+        runs = self._answers.get(key)
+        if runs and runs[-1].answer == answer:
+            runs[-1].count += 1
+            return
+        items = len(answer) if isinstance(answer, list) else 0
+        self._room -= _ITEM_SIZE * (items + (1 if runs else 5)) + (len(answer) if isinstance(answer, bytes) else 0)
+        if self._room < 0:
+            self._answers.clear()
+        else:
+            self._answers.setdefault(key, deque()).append(_Run(answer, 1))
+
+    def _recall(self, key: Hashable) -> object:
+        runs = self._answers.get(key)
+        if not runs:
+            raise GuestError(errno.EIO)  # the replay has outrun the run
+        run = runs[0]
+        run.count -= 1
+        if not run.count:
+            runs.popleft()
+        if isinstance(run.answer, _Failure):
+            raise GuestError(run.answer.number)
+        return run.answer
