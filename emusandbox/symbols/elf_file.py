@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from emusandbox.cpus import ARCHITECTURES
 from emusandbox.errors import InputError
 from emusandbox.loaders.elf import converting_errors, open_elf
+from emusandbox.loaders.notes import build_id_in
 from emusandbox.symbols.names import decode
 from emusandbox.symbols.types import Section
 
@@ -20,7 +21,6 @@ __all__ = ["LARGEST_SECTION", "ElfFile", "SectionHeader", "shared_file", "string
 LARGEST_SECTION = 2 << 30  # once decompressed
 
 _SHF_ALLOC, _SHF_EXECINSTR, _SHF_COMPRESSED = 0x2, 0x4, 0x800
-_NT_GNU_BUILD_ID = 3
 _STRING = re.compile(rb"[^\0]*")
 _SEGMENT_SECTIONS = {"PT_GNU_EH_FRAME": ".eh_frame_hdr", "PT_ARM_EXIDX": ".ARM.exidx", "PT_NOTE": ".note"}
 
@@ -97,16 +97,8 @@ class ElfFile:
 
     @cached_property
     def build_id(self) -> bytes | None:
-        layout = Struct(self.byte_order + "3I")
-        for notes in (self.contents(header) for header in self.headers if header.type == "SHT_NOTE"):
-            position = 0
-            while position + layout.size <= len(notes):
-                name_size, size, kind = layout.unpack_from(notes, position)
-                start = position + layout.size + (name_size + 3 & -4)
-                if kind == _NT_GNU_BUILD_ID and notes[position + layout.size : start] == b"GNU\0":
-                    return bytes(notes[start : start + size])
-                position = start + (size + 3 & -4)
-        return None
+        notes = (self.contents(header) for header in self.headers if header.type == "SHT_NOTE")
+        return next(filter(None, (build_id_in(each, self.byte_order) for each in notes)), None)
 
     def header(self, name: str) -> SectionHeader | None:
         """The header of a section that has contents in this file."""

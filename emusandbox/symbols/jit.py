@@ -8,7 +8,7 @@ from emusandbox.symbols.elf_file import ElfFile, tolerating_damage
 from emusandbox.symbols.names import decode, source_name
 from emusandbox.symbols.types import Function
 
-__all__ = ["DESCRIPTOR", "PerfMap", "registered_objects"]
+__all__ = ["DESCRIPTOR", "PerfMap", "perf_map_path", "registered_objects"]
 
 DESCRIPTOR = "__jit_debug_descriptor"
 
@@ -17,11 +17,15 @@ _MOST_OBJECTS = 20_000
 _LARGEST_OBJECT = 256 << 20
 
 
+def perf_map_path(snapshot: Snapshot) -> str:
+    return f"/tmp/perf-{snapshot.pid}.map"
+
+
 class PerfMap:
-    """/tmp/perf-PID.map: lines of START SIZE NAME."""
+    """Lines of START SIZE NAME."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        text = snapshot.read_file(f"/tmp/perf-{snapshot.pid}.map") or b""
+        text = snapshot.read_file(perf_map_path(snapshot)) or b""
         split = snapshot.core.architecture.split
         self._entries = [
             (split(int(start, 16))[0], int(size, 16), name) for start, size, name in _PERF_LINE.findall(text)

@@ -1,8 +1,8 @@
 """The rules that may hold at a site, from the most trustworthy to the least."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 from emusandbox.state import Snapshot
@@ -39,17 +39,18 @@ class Strategies:
         self._outermost = Rule("code", {architecture.pc: None})
         self._outside_files: dict[Hashable, Any] = {}
 
-    def rules(self, site: Site, registers: Registers) -> Iterator[Rule]:
+    def rules(self, site: Site, registers: Registers, shallow: bool) -> Iterator[Rule]:
+        """A shallow site was interrupted, or called the function that was."""
         if rule := self._code.signal_return(site):
             yield rule
         elif self._code.begins_thread(site, registers):
             yield self._outermost
-        elif site.interrupted and self.is_astray(site):
+        elif site.interrupted and self._is_astray(site):
             yield from self._never_began(site, registers)
         else:
-            yield from self._in_function(site, registers)
+            yield from self._in_function(site, registers, shallow)
 
-    def is_astray(self, site: Site) -> bool:
+    def _is_astray(self, site: Site) -> bool:
         """Whether a jump went where nothing can run, or to a function in the wrong instruction set."""
         function = self._symbols.function_at(site.pc)
         intended = self._symbols.state_at(site.pc) or (function and function.state)
@@ -61,52 +62,76 @@ class Strategies:
         entry = self._entry(site)
         return entry and entry.function_start
 
-    def _in_function(self, site: Site, registers: Registers) -> Iterator[Rule]:
+    def _in_function(self, site: Site, registers: Registers, shallow: bool) -> Iterator[Rule]:
         entry = self._entry(site)
         table = entry.rule if entry else None
-        if table and site.interrupted:
-            # The exception index ignores prologues and epilogues, and some compilers' CFI ignores epilogues.
-            exact = table.method != "exidx"
-            readings = [self._analyst.onward(site, registers, briefly=True)] if exact else self._read(site, registers)
-            for rule in chain.from_iterable(reading.proven for reading in readings):
-                yield rule._replace(method=table.method) if self._agree(rule, table, registers) else rule
         if table:
+            for rule in self._corrections(table, site, registers) if shallow else ():
+                yield rule._replace(method=table.method) if self._agree(rule, table, registers) else rule
             yield table
-        guesses: list[Rule] = []
-        proven = table is not None
-        for reading in self._read(site, registers):
-            yield from reading.proven
-            proven |= bool(reading.proven)
-            guesses += reading.guesses
-        if any(self._is_entry(entry, site) for entry in self._snapshot.entries):
+        proven, guesses = self._read(site, registers)
+        yield from proven
+        if self._is_entry(site):
             yield self._outermost
-        elif not proven:
+        elif not (table or proven):
             yield from (rule for rule in guesses if not self._is_stale(rule, site, registers))
+            if self._target.frame_record:
+                yield self._target.frame_record
 
-    def _read(self, site: Site, registers: Registers) -> Iterator[Reading]:
-        """What the code says: first of its way out, and then of the first way in that leads to the site."""
+    def _corrections(self, table: Rule, site: Site, registers: Registers) -> Sequence[Rule]:
+        """What the code says where a table may be wrong.
+
+        The exception index ignores prologues, which may call a leaf such as __aeabi_read_tp, and epilogues.
+        Some compilers' CFI ignores epilogues too.
+        """
+        if table.method == "exidx":
+            return self._read(site, registers).proven
+        return self._analyst.onward(site, registers, briefly=True).proven if site.interrupted else ()
+
+    def _read(self, site: Site, registers: Registers) -> Reading:
+        """What the code says. A way out that passes no call is certain; after a call, it may run through data."""
+        if site.interrupted and (certain := self._analyst.onward(site, registers, briefly=True)).proven:
+            return certain
+        inward = self._inward(site, registers)
+        if len(inward.proven) == 1 and self._symbols.function_at(site.lookup):
+            return inward
         if site.interrupted:
-            yield self._analyst.onward(site, registers)
+            onward = self._analyst.onward(site, registers)
         else:
-            yield self._remember(site, "onward", lambda: self._analyst.onward(site, None))
-        for start in self._starts(site, registers):
-            reading = self._remember(site, start, partial(self._analyst.from_start, start, site))
-            yield reading
-            if reading.proven:
-                return
+            onward = self._remember(site, "onward", lambda: self._analyst.onward(site, None))
+        # Only the way out tells whether a frame has a fixed size, or needs its frame pointer.
+        sp = self._architecture.sp
+        confirmed = [out.registers[sp] for out in onward.proven]
+        ranked = sorted(inward.proven, key=lambda rule: rule.registers[sp] not in confirmed)
+        return Reading((*ranked, *onward.proven), inward.guesses + onward.guesses)
 
-    def _starts(self, site: Site, registers: Registers) -> Iterator[int]:
-        """Code pointers to where the site's function may have been entered."""
+    def _inward(self, site: Site, registers: Registers) -> Reading:
+        """What the first way in that leads to the site has saved."""
+        guesses: tuple[Rule, ...] = ()
+        for start, likely in self._starts(site, registers):
+            reading = self._remember(site, start, partial(self._analyst.from_start, start, site))
+            if reading.proven:
+                return reading
+            if likely:
+                guesses = reading.guesses
+        return Reading(guesses=guesses)
+
+    def _starts(self, site: Site, registers: Registers) -> Iterator[tuple[int, bool]]:
+        """Code pointers to where the site's function may have been entered, and whether each is the likely one."""
         if (start := self.function_start(site)) is not None:
-            yield self._architecture.join(start, site.state)
+            yield self._architecture.join(start, site.state), True
         if site.interrupted and (link := self._site_of(self._target.return_address, registers)):
             call = self._code.call_before(link)
             if call and call.target is not None:
-                yield call.target
-        if start is None and not any(self._is_entry(entry, site) for entry in self._snapshot.entries):
-            yield from islice(self._analyst.prologues(site), _PROLOGUES_TRIED)
+                yield call.target, False
+        if start is None and not self._is_entry(site):
+            for index, prologue in enumerate(islice(self._analyst.prologues(site), _PROLOGUES_TRIED)):
+                yield prologue, index == 0
 
-    def _is_entry(self, entry: int, site: Site) -> bool:
+    def _is_entry(self, site: Site) -> bool:
+        return any(self._follows_entry(entry, site) for entry in self._snapshot.entries)
+
+    def _follows_entry(self, entry: int, site: Site) -> bool:
         """Whether the site is in the code that starts at an entry point."""
         address = self._architecture.split(entry)[0]
         if self._symbols.module_at(address) is not self._symbols.module_at(site.lookup):

@@ -12,7 +12,7 @@ from emusandbox.symbols import Symbols
 from emusandbox.unwind.analysis.effects import Effect
 from emusandbox.unwind.rules import Registers, Rule, Value, loaded
 
-__all__ = ["CloneStub", "Entry", "Table", "Target", "Trampoline", "saved_context", "target_of"]
+__all__ = ["CloneStub", "Entry", "Table", "Target", "Trampoline", "frame_record", "saved_context", "target_of"]
 
 
 class Entry(NamedTuple):
@@ -50,6 +50,7 @@ class Target:
     return_address: Value  # where a call leaves it
     call_pushes: int = 0  # bytes
     return_slot_depth: int  # how far below the caller's stack pointer a function may keep it
+    frame_record: Rule | None = None  # where the ABI defines a chain of frame pointers
     trampolines: Sequence[Trampoline]
     clone_stubs: Sequence[CloneStub]
     # The conditions that hold, as a bit set, and those that guard the next instructions.
@@ -69,3 +70,12 @@ def saved_context(architecture: Architecture, offset: int, order: Sequence[str])
         name: loaded(first.plus(index * architecture.pointer_size)) for index, name in enumerate(order)
     }
     return Rule("signal", slots)
+
+
+def frame_record(architecture: Architecture) -> Rule:
+    """The rule of a frame pointer that points to its caller's, with the return address next to it."""
+    (pointer,) = architecture.frame_pointers
+    size = architecture.pointer_size
+    rule = {pointer: loaded(Value(pointer)), architecture.pc: loaded(Value(pointer, size))}
+    lost = dict.fromkeys(architecture.callee_saved)
+    return Rule("guess", {**lost, **rule, architecture.sp: Value(pointer, 2 * size)})

@@ -15,6 +15,7 @@ from emusandbox.unwind.trail import Trail
 
 __all__ = ["unwind"]
 
+_INTERRUPTED = ("context", "signal")  # the methods that find a frame which made no call
 _DEEP = 200  # frames, after which shortcuts are taken
 
 
@@ -72,7 +73,8 @@ class _Walker:
     def _caller(self, site: Site, registers: Registers) -> _Caller | End:
         """The next frame, or else why the most trustworthy rule gave none."""
         objection: End | None = None
-        for rule in self._strategies.rules(site, registers):
+        shallow = any(method in _INTERRUPTED for method in self._trail.methods[-2:])
+        for rule in self._strategies.rules(site, registers, shallow):
             outcome = self._try(rule, site, registers)
             if outcome == "entry" or not isinstance(outcome, str):
                 return outcome
@@ -115,7 +117,7 @@ class _Walker:
 
     def _frame(self, index: int) -> Frame:
         method = self._trail.methods[index]
-        site = Site(*self._architecture.split(self._trail.pointers[index]), method in ("context", "signal"))
+        site = Site(*self._architecture.split(self._trail.pointers[index]), method in _INTERRUPTED)
         if not site.interrupted and self._code.signal_return(site):  # no call precedes a trampoline
             site = site._replace(interrupted=True)
         start = self._strategies.function_start(site)

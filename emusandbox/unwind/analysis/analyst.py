@@ -36,30 +36,28 @@ class Analyst:
         guesses: list[Rule] = []
         start = self._architecture.join(site.pc, site.state)
         tracer = Tracer(self._snapshot, self._code, known)
-        for _, path in tracer.explore(start, _SHORT_BUDGET if briefly else _BUDGET, past_calls=not briefly):
+        for event, path in tracer.explore(start, _SHORT_BUDGET if briefly else _BUDGET, past_calls=not briefly):
+            if event != "left":
+                continue
             destination = path.value(self._architecture.pc)
             link = path.value(self._architecture.link)
             if self._is_return_address(destination, path, site):
                 return Reading(proven=(self._leaving("code", path, destination),))
             if self._was_popped(link, path, site):  # a tail call through a pointer
                 return Reading(proven=(self._leaving("code", path, link),))
-            if known and not guesses and link == self._target.return_address:
-                # A return through another register, a tail call, or a switch after which anything may happen.
-                held = [destination] if destination and isinstance(destination.base, str) else []
-                guesses = [self._leaving("guess", path, value) for value in (*held, link)]
+            guesses = guesses or self._at_unknown_jump(path, site)
         return Reading(guesses=tuple(guesses))
 
-    def from_start(self, start: int, site: Site, briefly: bool = False) -> Reading:
+    def from_start(self, start: int, site: Site) -> Reading:
         """What the function that starts at a code pointer has saved by the time it comes to the site."""
-        guesses: tuple[Rule, ...] = ()
-        tracer = Tracer(self._snapshot, self._code)
-        for event, path in tracer.explore(start, _SHORT_BUDGET if briefly else _BUDGET, site.lookup):
+        body = None
+        for event, path in Tracer(self._snapshot, self._code).explore(start, _BUDGET, site.lookup):
             if event == "arrived":
                 return Reading(proven=tuple(self._entering("code", path)))
-            if not guesses and self._keeps_frame(path):
-                # A switch or a computed goto, whose cases share the frame.
-                guesses = tuple(self._entering("guess", path))
-        return Reading(guesses=guesses)
+            if self._depth(path) > (self._depth(body) if body else 0):
+                body = path.copy()
+        # No branch leads to the cases of a switch or to a landing pad, but they share the frame of the body.
+        return Reading(guesses=tuple(self._entering("guess", body)) if body else ())
 
     def leads_to(self, start: int, site: Site) -> bool:
         """Whether a short path leads from a code pointer to the site."""
@@ -91,9 +89,20 @@ class Analyst:
             return False
         return slot.base == sp.base and 0 < sp.offset - slot.offset <= self._target.return_slot_depth
 
-    def _keeps_frame(self, path: Path) -> bool:
+    def _at_unknown_jump(self, path: Path, site: Site) -> list[Rule]:
+        """Rules for if a jump is a tail call, or a return through another register. It may as well be a switch."""
+        destination, sp = path.value(self._architecture.pc), path.value(self._architecture.sp)
+        if pushed := self._target.call_pushes:
+            path.registers[self._architecture.sp] = sp and sp.plus(pushed)
+            return [self._leaving("guess", path, loaded(sp))] if sp else []
+        if not site.interrupted or path.value(self._architecture.link) != self._target.return_address:
+            return []
+        held = [destination] if destination and isinstance(destination.base, str) else []
+        return [self._leaving("guess", path, value) for value in (*held, self._target.return_address)]
+
+    def _depth(self, path: Path) -> int:
         sp = path.value(self._architecture.sp)
-        return sp is None or sp.base != self._architecture.sp or sp.offset < 0
+        return -sp.offset if sp and sp.base == self._architecture.sp else 0
 
     def _leaving(self, method: Method, path: Path, return_address: Value | None) -> Rule:
         """The rule for the frame at the start of a path that returns."""

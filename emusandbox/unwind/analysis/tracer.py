@@ -37,8 +37,8 @@ class Path:
         return None if operand is None else Value(None, operand)
 
 
-# A path either came to the goal, or jumped to an address that the code does not give.
-Event = tuple[Literal["arrived", "left"], Path]
+# A path came to the goal, made a call, or left by a jump to an address that the code does not give.
+Event = Literal["arrived", "called", "left"]
 
 
 class Tracer:
@@ -56,8 +56,11 @@ class Tracer:
         self._vital = {architecture.sp, architecture.pc, architecture.link}
         self._effects: dict[int, tuple[int, Effect]] = {}
         self._pending: deque[Path] = deque()
+        self._literals: set[int] = set()  # by word: the pool that a call which never returns may precede
 
-    def explore(self, start: int, budget: int, goal: int | None = None, past_calls: bool = True) -> Iterator[Event]:
+    def explore(
+        self, start: int, budget: int, goal: int | None = None, past_calls: bool = True
+    ) -> Iterator[tuple[Event, Path]]:
         """What becomes of each path from a code pointer. Those with fewer calls come first: a call may not return."""
         holding, guards = self._target.conditions(self._known) if self._known else (0, ())
         pending, seen = self._pending, set()
@@ -65,15 +68,15 @@ class Tracer:
         while pending and budget:
             path = pending.popleft()
             key = path.pointer, path.registers.get(self._architecture.sp, ()), path.holding
-            if key in seen or (path.last_return and not past_calls):
+            if key in seen or path.pointer >> 2 in self._literals or (path.last_return and not past_calls):
                 continue
             seen.add(key)
             budget -= 1
             size, effect = self._effects.get(path.pointer) or self._decode(path.pointer)
             if goal is not None and 0 <= goal - self._architecture.split(path.pointer)[0] < size:
                 yield "arrived", path
-            elif self._decide(path, size, effect) and self._perform(path, effect):
-                yield "left", path
+            elif self._decide(path, size, effect) and (event := self._perform(path, effect)):
+                yield event, path
 
     def _decode(self, pointer: int) -> tuple[int, Effect]:
         code = self._code.read(self._architecture.split(pointer)[0], _RUN_SIZE)
@@ -103,24 +106,26 @@ class Tracer:
         self._pending.appendleft(skipping)
         return True
 
-    def _perform(self, path: Path, effect: Effect) -> bool:
-        """Run an instruction, and tell whether the path thereby left for an unknown address."""
-        if effect.flow == "stop" or not all(self._step(path, step) for step in effect.steps):
-            return False
+    def _perform(self, path: Path, effect: Effect) -> Event | None:
+        if effect.flow == "stop":
+            return None
+        for step in effect.steps:
+            if not self._step(path, step):
+                return None
         if effect.sets_flags and not path.guards:
             path.holding = 0
         if effect.flow == "call" or (effect.flow == "jump" and self._links_to_next(path)):
             self._call(path)
-            return False
+            return "called"
         if effect.flow == "jump":
             destination = path.registers[self._architecture.pc]
             if destination is None or destination.base is not None:
-                return True
+                return "left"
             path.pointer = destination.offset % (2 * self._sign)
             if not self._code.is_executable(path.pointer):
-                return True
+                return "left"
         self._pending.appendleft(path)
-        return False
+        return None
 
     def _links_to_next(self, path: Path) -> bool:
         """Whether a jump is the second half of a call, as after `mov lr, pc`."""
@@ -138,6 +143,10 @@ class Tracer:
     def _step(self, path: Path, step: Step) -> bool:
         """Carry out a step. It fails if it shows that the path has run on into another function."""
         operation, register, left, right = step
+        if right == 0 and operation == "add":
+            assert register is not None
+            path.registers[register] = path.value(left)
+            return True
         result = self._combine(operation, path.value(left), path.value(right))
         if operation == "store":
             stored = path.value(register)
@@ -169,6 +178,7 @@ class Tracer:
         if address is None:
             return None
         if address.base is None:  # a literal, or the slot that a PLT entry jumps through
+            self._literals.add(address.offset % (2 * self._sign) >> 2)
             word = self._snapshot.pointer_at(address.offset % (2 * self._sign))
             return None if word is None else self._constant(word)
         return path.slots[address] if address in path.slots else loaded(address)

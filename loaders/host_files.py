@@ -1,0 +1,43 @@
+"""Files of the host, for the commands that run nothing."""
+
+import mmap
+import os
+import stat
+from contextlib import suppress
+
+from emusandbox.errors import InputError
+
+__all__ = ["map_file", "read_in_root"]
+
+_MOST_LINKS = 40  # as the kernel's MAXSYMLINKS
+
+
+def map_file(path: str | os.PathLike[str]) -> bytes | memoryview:
+    """A regular file's contents, mapped and not copied."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is not a regular file; pass the file itself")
+        with open(path, "rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if status.st_size else b""
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+
+
+def read_in_root(root: str, path: str) -> bytes | memoryview | None:
+    """A file by its guest path. Absolute symlinks and `..` stay inside the root."""
+    resolved: list[str] = []
+    pending, links = path.split("/")[::-1], 0
+    with suppress(InputError, OSError, ValueError):
+        while pending and links <= _MOST_LINKS:
+            name = pending.pop()
+            if name == "..":
+                del resolved[-1:]
+            elif os.path.islink(here := os.path.join(root, *resolved, name)) and name not in ("", "."):
+                target = os.readlink(here)
+                pending += target.split("/")[::-1]
+                resolved, links = [] if target.startswith("/") else resolved, links + 1
+            elif name not in ("", "."):
+                resolved.append(name)
+        return None if pending else map_file(os.path.join(root, *resolved))
+    return None
