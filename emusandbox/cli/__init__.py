@@ -21,6 +21,7 @@ COMMANDS = [
     "test",
     "unwind",
     "cpus",
+    "sysroot",
     "demo",
 ]
 

@@ -1,0 +1,33 @@
+"""Debian's own programs and libraries, for each architecture. They are fetched once, and only when asked to."""
+
+import fcntl
+import functools
+import os
+from pathlib import Path
+
+from emusandbox.sysroot import make_sysroot
+from support import missing
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "emusandbox" / "sysroots"
+
+_EVERYWHERE = ["busybox", "luajit", "python3-minimal"]
+_ARM = [*_EVERYWHERE, "mono-runtime", "hscolour", "sqlite3", "libstdc++6", "libc6-dbg", "musl-dev"]
+PACKAGES = {"armel": _ARM, "armhf": _ARM, "arm64": _EVERYWHERE, "amd64": _EVERYWHERE}
+
+
+@functools.cache
+def sysroot(architecture):
+    """The root for armel, armhf, arm64 or amd64. Tests share it, so they must not write to it."""
+    wanted = " ".join(PACKAGES[architecture])
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # The file is the lock between workers, and names the packages once they are all there.
+    with open(CACHE / f"{architecture}.packages", "a+") as record:
+        fcntl.flock(record, fcntl.LOCK_EX)
+        record.seek(0)
+        if record.read() != wanted or not (CACHE / architecture).is_dir():
+            if os.environ.get("EMUSANDBOX_FETCH") != "1":
+                missing(f"Debian's {architecture} packages (EMUSANDBOX_FETCH=1 fetches them)")
+            record.truncate(0)
+            make_sysroot(architecture, CACHE / architecture, PACKAGES[architecture])
+            record.write(wanted)
+    return CACHE / architecture
