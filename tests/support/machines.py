@@ -25,7 +25,7 @@ def assemble(text, prefix="arm-linux-gnueabi-", header=".syntax unified; .cpu co
 
 def boot(core, text, thumb=False, protection=RX, **registers):
     """A machine at the start of some code that ends in a system call, with PATTERN at DATA."""
-    machine = create_machine(find_core(core))
+    machine = create_machine(find_core(core, "arm"))
     code = assemble(f"{'.thumb' if thumb else '.arm'}\n{text}\nsvc 0")
     machine.memory.map(Mapping(CODE, CODE + 0x2000, protection), code)
     machine.memory.map(Mapping(DATA, DATA + 0x1000, RW), PATTERN)

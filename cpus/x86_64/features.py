@@ -1,0 +1,73 @@
+"""The features of x86-64 cores. The names are GCC's."""
+
+from emusandbox.cpus.features import Feature, Features
+
+__all__ = ["FEATURES"]
+
+
+def _extension(name: str, title: str, *implies: str) -> Feature:
+    return Feature(name, title, f"-m{name}", f"-march=x86-64 -mno-{name}", ("v1", *implies))
+
+
+_FEATURES = (
+    Feature("v1", "x86-64", "-march=x86-64", "-march=x86-64", level=True),
+    _extension("sse3", "SSE3"),
+    _extension("ssse3", "SSSE3", "sse3"),
+    _extension("cx16", "CMPXCHG16B"),
+    _extension("sahf", "LAHF and SAHF in 64-bit mode"),
+    _extension("sse4.1", "SSE4.1", "ssse3"),
+    _extension("sse4.2", "SSE4.2", "sse4.1"),
+    _extension("popcnt", "POPCNT"),
+    Feature("v2", "x86-64-v2", "-march=x86-64-v2", "-march=x86-64", ("cx16", "sahf", "sse4.2", "popcnt"), level=True),
+    Feature("rdtscp", "RDTSCP", "", "RDTSC in its place", ("v1",)),
+    _extension("aes", "AES-NI"),
+    _extension("pclmul", "carry-less multiplication (PCLMULQDQ)"),
+    _extension("xsave", "XSAVE"),
+    _extension("movbe", "MOVBE"),
+    _extension("lzcnt", "LZCNT"),
+    _extension("bmi", "BMI1"),
+    _extension("bmi2", "BMI2"),
+    _extension("fsgsbase", "the FSGSBASE instructions"),
+    _extension("rdrnd", "RDRAND"),
+    _extension("rdseed", "RDSEED"),
+    _extension("adx", "ADX"),
+    _extension("rtm", "transactional memory (RTM)"),
+    _extension("clflushopt", "CLFLUSHOPT"),
+    _extension("clwb", "CLWB"),
+    _extension("sha", "the SHA extensions"),
+    _extension("pku", "protection keys"),
+    _extension("rdpid", "RDPID"),
+    _extension("gfni", "GFNI"),
+    _extension("shstk", "shadow stacks"),
+    _extension("waitpkg", "the user-mode waits (WAITPKG)"),
+    _extension("movdiri", "MOVDIRI"),
+    _extension("movdir64b", "MOVDIR64B"),
+    _extension("serialize", "SERIALIZE"),
+    _extension("3dnow", "AMD's 3DNow!"),
+    _extension("sse4a", "AMD's SSE4a", "sse3"),
+    _extension("avx", "AVX", "sse4.2", "xsave"),
+    _extension("f16c", "F16C", "avx"),
+    _extension("fma", "FMA", "avx"),
+    _extension("avx2", "AVX2", "avx"),
+    _extension("fma4", "AMD's FMA4", "avx"),
+    _extension("xop", "AMD's XOP", "fma4"),
+    _extension("tbm", "AMD's TBM"),
+    _extension("avxvnni", "AVX-VNNI", "avx2"),
+    _extension("avx512f", "AVX-512", "avx2"),
+    _extension("amx-tile", "AMX", "xsave"),
+)
+
+_SPELLINGS = {
+    "sse4": "sse4.2",
+    "nosse4": "nosse4.1",
+    "sse4_1": "sse4.1",
+    "sse4_2": "sse4.2",
+    "pni": "sse3",
+    "pclmulqdq": "pclmul",
+    "bmi1": "bmi",
+    "abm": "lzcnt popcnt",
+    "rdrand": "rdrnd",
+    "avx512": "avx512f",
+}
+
+FEATURES = Features(_FEATURES, _SPELLINGS)
