@@ -54,6 +54,9 @@ class Descriptors(dict[int, OpenFile]):
             self.closed_on_exec.add(number)
         return number
 
+    def set_close_on_exec(self, number: int, closing: int) -> None:
+        (self.closed_on_exec.add if closing else self.closed_on_exec.discard)(number)
+
     def close(self, number: int) -> None:
         file = self[number]
         del self[number]

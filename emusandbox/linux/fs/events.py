@@ -7,18 +7,21 @@ from emusandbox.linux.errno import GuestError
 from emusandbox.linux.fs.flags import O_NONBLOCK, O_RDWR, POLLIN, POLLOUT, Bytes
 from emusandbox.linux.fs.inode import Inode
 from emusandbox.linux.fs.open_file import OpenFile
+from emusandbox.linux.signal_numbers import SIGKILL, SIGSTOP
 
 if TYPE_CHECKING:
     from emusandbox.linux.fs.filesystem import FileSystem
 
-__all__ = ["AnonymousFile", "EventFile", "TimerFile"]
+__all__ = ["AnonymousFile", "EventFile", "SignalFile", "TimerFile"]
 
 _COUNT_SIZE = 8
+_SIGNAL_SIZE = 128
 _COUNT_MAX = (1 << 64) - 2
 
 
 class AnonymousFile(OpenFile):
     can_wait = True
+    is_stream = False
 
     def __init__(self, files: "FileSystem", kind: str, flags: int) -> None:
         super().__init__(Inode(files.anonymous, 0o600), O_RDWR | flags & O_NONBLOCK)
@@ -101,3 +104,30 @@ class TimerFile(AnonymousFile):
     def _expirations(self) -> int:
         late = -1 if self.due is None else self.files.kernel.clock.now - self.due
         return 0 if late < 0 else 1 + (late // self.interval if self.interval else 0)
+
+
+class SignalFile(AnonymousFile):
+    """It shows the signals of whichever thread is asking."""
+
+    _mask = _reads = 0
+
+    def __init__(self, files: "FileSystem", flags: int) -> None:
+        super().__init__(files, "signalfd", flags)
+
+    def listen(self, mask: int) -> None:
+        self._mask = mask & ~(1 << SIGKILL - 1 | 1 << SIGSTOP - 1)
+
+    def read(self, size: int) -> bytes | None:
+        if size < _SIGNAL_SIZE:
+            raise GuestError(errno.EINVAL)
+        records = b""
+        while len(records) + _SIGNAL_SIZE <= size and (record := self.files.kernel.running.take_signal(self._mask)):
+            records += record
+            self._reads += 1
+        return records or None
+
+    def poll(self) -> int:
+        return POLLIN if self.files.kernel.running.pending_signals(self._mask) else 0
+
+    def wakeups(self) -> int:
+        return self._reads

@@ -22,6 +22,7 @@ class OpenFile:
     references = 0
     owner = 0  # as F_SETOWN left it
     can_wait = False  # epoll refuses files that are always ready
+    is_stream = True  # a write that takes only some of the bytes is followed by one for the rest
     is_zero = False  # mapping it gives anonymous memory
     terminal: "Terminal | None" = None
 
@@ -48,6 +49,10 @@ class OpenFile:
         raise GuestError(errno.EINVAL)
 
     def write(self, data: Bytes) -> int | None:
+        raise GuestError(errno.EINVAL)
+
+    def peek(self, size: int) -> bytes | None:
+        """What `read` would return, left in place."""
         raise GuestError(errno.EINVAL)
 
     def read_at(self, size: int, offset: int) -> bytes:

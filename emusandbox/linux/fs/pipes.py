@@ -97,6 +97,9 @@ class PipeEnd(OpenFile):
         pipe = self.inode
         return None if size and not pipe.pages and pipe.writers else pipe.drain(size)
 
+    def peek(self, size: int) -> bytes | None:
+        return None if not self.inode.pages and self.inode.writers else self.inode.peek(size)
+
     def write(self, data: Bytes) -> int | None:
         if not data:
             return 0

@@ -101,6 +101,13 @@ class RegularFile(Inode):
             store.resize(size)
         self._resized(size)
 
+    def seal(self, seals: int) -> None:
+        if seals >= 2 * _SEAL_FUTURE_WRITE:
+            raise GuestError(errno.EINVAL)
+        if self.seals & SEAL_SEAL:
+            raise GuestError(errno.EPERM)
+        self.seals |= seals
+
     def next_extent(self, offset: int, whence: int) -> int:
         """Where the next data or hole starts."""
         if not 0 <= offset < self.size:

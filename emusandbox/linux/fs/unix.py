@@ -16,11 +16,11 @@ from emusandbox.linux.fs.open_file import OpenFile
 if TYPE_CHECKING:
     from emusandbox.linux.fs.filesystem import FileSystem
 
-__all__ = ["DATAGRAM", "SEQUENCED", "STREAM", "Message", "Socket"]
+__all__ = ["BUFFER_SIZE", "DATAGRAM", "SEQUENCED", "STREAM", "Message", "Socket"]
 
 STREAM, DATAGRAM, SEQUENCED = 1, 2, 5
 
-_BUFFER_SIZE = 180_224  # Linux's default on a 32-bit machine
+BUFFER_SIZE = 180_224  # Linux's default on a 32-bit machine
 _OVERHEAD = 448  # what each message is charged besides its bytes
 _BACKLOG_MAX = 4096
 _STRANGERS_MAX = 10  # datagrams queued by senders that are not the peer
@@ -49,7 +49,7 @@ class Socket(OpenFile):
     peer: "Socket | None" = None
     address = b""  # the path, or a NUL and an abstract name
     backlog: int | None = None  # set once it listens
-    send_buffer = receive_buffer = _BUFFER_SIZE
+    send_buffer = receive_buffer = BUFFER_SIZE
     timeouts = _Timeouts()
     error = 0
     closed = no_more_input = no_more_output = False
@@ -61,6 +61,7 @@ class Socket(OpenFile):
         self.inode.label, self.inode.unseen_links = f"socket:[{self.inode.number}]", 1
         self.files = files
         self.kind = kind
+        self.is_stream = kind == STREAM
         self.pid = pid  # of its maker, as the peer's SO_PEERCRED tells
         self.options: dict[int, bytes] = {}  # that are kept and change nothing
         self._queue: deque[Message] = deque()
@@ -164,11 +165,14 @@ class Socket(OpenFile):
         number, self.error = self.error, 0
         return number
 
-    def read(self, size: int) -> bytes | None:
-        message = self.receive(size) if size else Message(b"")
+    def read(self, size: int, peek: bool = False) -> bytes | None:
+        message = self.receive(size, peek) if size else Message(b"")
         if message:
             message.release()
         return message.data[:size] if message else None
+
+    def peek(self, size: int) -> bytes | None:
+        return self.read(size, peek=True)
 
     def write(self, data: Bytes) -> int | None:
         return self.send(data)

@@ -1,0 +1,188 @@
+"""Reading, writing and seeking."""
+
+import os
+from stat import S_IFMT
+from typing import TYPE_CHECKING
+
+from emusandbox.linux import errno
+from emusandbox.linux.arguments import ADDRESS, BYTES_IN, BYTES_OUT, FD, HEX, INT64, LONG, SIZE, UINT, choice
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.fs.directory import OpenDirectory
+from emusandbox.linux.fs.flags import OFFSET_MAX, SEEK_HOLE
+from emusandbox.linux.fs.open_file import OpenFile
+from emusandbox.linux.syscall import Unimplemented, Wait, syscall
+from emusandbox.linux.syscalls.files.buffers import TRANSFER_MAX, Buffers
+from emusandbox.linux.syscalls.files.operands import file_of, readable, writable
+from emusandbox.linux.syscalls.files.waiting import block_on, transfer_all, with_sigpipe
+from emusandbox.machine import BadAddress
+
+if TYPE_CHECKING:
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["check_range", "read_into", "write_from"]
+
+_WHENCE = choice(dict(enumerate(("SEEK_SET", "SEEK_CUR", "SEEK_END", "SEEK_DATA", "SEEK_HOLE"))))
+_HINTS = 0x7  # RWF_HIPRI, RWF_DSYNC and RWF_SYNC
+
+
+def read_into(thread: "Thread", file: OpenFile, buffers: Buffers) -> int | Wait:
+    def attempt() -> int | None:
+        data = file.read(buffers.room())
+        return None if data is None else buffers.store(data)
+
+    return block_on(thread, file, "reading from", attempt)
+
+
+def write_from(thread: "Thread", file: OpenFile, buffers: Buffers) -> int | Wait:
+    def step(done: int) -> int | None:
+        return with_sigpipe(thread, lambda: file.write(buffers.load(done)))
+
+    return transfer_all(thread, file, buffers.size if file.is_stream else 0, step, writing=True)
+
+
+@syscall("read", FD, BYTES_OUT, SIZE)
+def read(thread: "Thread", fd: int, address: int, size: int) -> int | Wait:
+    file = readable(thread, fd)
+    try:  # the common case, without the cost of the general one
+        view = thread.memory.view(address, size, True)
+        if size <= TRANSFER_MAX and not file.can_wait and (data := file.read(size)) is not None:
+            view[: len(data)] = data
+            return len(data)
+    except BadAddress:
+        pass
+    return read_into(thread, file, Buffers.single(thread, address, size))
+
+
+@syscall("write", FD, BYTES_IN, SIZE)
+def write(thread: "Thread", fd: int, address: int, size: int) -> int | Wait:
+    file = thread.descriptors[fd]
+    if file.writable and not file.can_wait and size <= TRANSFER_MAX:  # likewise
+        try:
+            return file.write(thread.memory.view(address, size)) or 0
+        except BadAddress:
+            pass
+    return write_from(thread, writable(thread, fd), Buffers.single(thread, address, size))
+
+
+@syscall("readv", FD, ADDRESS, SIZE)
+def readv(thread: "Thread", fd: int, vectors: int, count: int) -> int | Wait:
+    file, buffers = readable(thread, fd), Buffers.vectors(thread, vectors, count)
+    return buffers.size and read_into(thread, file, buffers)
+
+
+@syscall("writev", FD, ADDRESS, SIZE)
+def writev(thread: "Thread", fd: int, vectors: int, count: int) -> int | Wait:
+    file, buffers = writable(thread, fd), Buffers.vectors(thread, vectors, count)
+    return buffers.size and write_from(thread, file, buffers)
+
+
+def check_range(offset: int, size: int) -> None:
+    if not 0 <= offset <= OFFSET_MAX - size:
+        raise GuestError(errno.EINVAL)
+
+
+def _check_positioned(thread: "Thread", fd: int, offset: int, size: int) -> None:
+    check_range(offset, size)
+    if thread.descriptors.usable(fd).can_wait:
+        raise GuestError(errno.ESPIPE)
+
+
+def _read_at(thread: "Thread", fd: int, buffers: Buffers, offset: int) -> int:
+    _check_positioned(thread, fd, offset, buffers.size)
+    return buffers.store(readable(thread, fd).read_at(buffers.room(), offset))
+
+
+def _write_at(thread: "Thread", fd: int, buffers: Buffers, offset: int) -> int | Wait:
+    _check_positioned(thread, fd, offset, buffers.size)
+    file = writable(thread, fd)
+    return transfer_all(thread, file, buffers.size, lambda done: file.write_at(buffers.load(done), offset + done), True)
+
+
+@syscall("pread64", FD, BYTES_OUT, SIZE, INT64)
+def pread64(thread: "Thread", fd: int, address: int, size: int, offset: int) -> int:
+    return _read_at(thread, fd, Buffers.single(thread, address, size), offset)
+
+
+@syscall("pwrite64", FD, BYTES_IN, SIZE, INT64)
+def pwrite64(thread: "Thread", fd: int, address: int, size: int, offset: int) -> int | Wait:
+    return _write_at(thread, fd, Buffers.single(thread, address, size), offset)
+
+
+def _joined(thread: "Thread", low: int, high: int) -> int:
+    """An offset passed as two longs, of which a 64-bit machine needs only the first."""
+    return low if thread.process.abi.word_size == 8 else high << 32 | low & 0xFFFFFFFF
+
+
+def _check_hints(flags: int | None) -> None:
+    if flags and flags & ~_HINTS:
+        raise Unimplemented("RWF_NOWAIT and RWF_APPEND", errno.EOPNOTSUPP)
+
+
+@syscall("preadv", FD, ADDRESS, SIZE, LONG, LONG)
+@syscall("preadv2", FD, ADDRESS, SIZE, LONG, LONG, UINT, partial="no RWF_NOWAIT")
+def preadv(
+    thread: "Thread", fd: int, vectors: int, count: int, low: int, high: int, flags: int | None = None
+) -> int | Wait:
+    _check_hints(flags)
+    offset = _joined(thread, low, high)
+    if offset == -1 and flags is not None:
+        return readv(thread, fd, vectors, count)
+    return _read_at(thread, fd, Buffers.vectors(thread, vectors, count), offset)
+
+
+@syscall("pwritev", FD, ADDRESS, SIZE, LONG, LONG)
+@syscall("pwritev2", FD, ADDRESS, SIZE, LONG, LONG, UINT, partial="no RWF_NOWAIT or RWF_APPEND")
+def pwritev(
+    thread: "Thread", fd: int, vectors: int, count: int, low: int, high: int, flags: int | None = None
+) -> int | Wait:
+    _check_hints(flags)
+    offset = _joined(thread, low, high)
+    if offset == -1 and flags is not None:
+        return writev(thread, fd, vectors, count)
+    return _write_at(thread, fd, Buffers.vectors(thread, vectors, count), offset)
+
+
+def _seek(thread: "Thread", fd: int, offset: int, whence: int) -> int:
+    file = thread.descriptors.usable(fd)
+    if not 0 <= whence <= SEEK_HOLE:
+        raise GuestError(errno.EINVAL)
+    return file.seek(offset, whence)
+
+
+@syscall("lseek", FD, LONG, _WHENCE)
+def lseek(thread: "Thread", fd: int, offset: int, whence: int) -> int:
+    position = _seek(thread, fd, offset, whence)
+    if position >> 8 * thread.process.abi.word_size - 1:
+        raise GuestError(errno.EOVERFLOW)
+    return position
+
+
+@syscall("_llseek", FD, LONG, HEX, ADDRESS, _WHENCE)
+def llseek(thread: "Thread", fd: int, high: int, low: int, result: int, whence: int) -> int:
+    thread.pack("q", result, _seek(thread, fd, high << 32 | low, whence))
+    return 0
+
+
+@syscall("getdents", FD, ADDRESS, UINT)
+def getdents(thread: "Thread", fd: int, address: int, size: int) -> int:
+    return getdents64(thread, fd, address, size, legacy=True)
+
+
+@syscall("getdents64", FD, ADDRESS, UINT)
+def getdents64(thread: "Thread", fd: int, address: int, size: int, legacy: bool = False) -> int:
+    directory, abi, used = file_of(OpenDirectory, thread, fd, errno.ENOTDIR), thread.process.abi, 0
+    header, alignment = (abi.layout("LLH"), abi.word_size) if legacy else (abi.layout("QqH"), 8)
+    while entry := directory.current():
+        name, kind = os.fsencode(entry[0]), bytes([S_IFMT(entry[1].mode) >> 12])
+        length = header.size + len(name) + 2
+        padding = bytes(1 + -length % alignment)
+        length += len(padding) - 1
+        if used + length > size:
+            if not used:
+                raise GuestError(errno.EINVAL)
+            break
+        tail = name + padding + kind if legacy else kind + name + padding
+        thread.memory.write(address + used, header.pack(entry[1].number, directory.position + 1, length) + tail)
+        directory.position += 1
+        used += length
+    return used

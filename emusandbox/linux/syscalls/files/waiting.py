@@ -1,0 +1,97 @@
+"""Blocking on files."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from emusandbox.linux import errno
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.fs.flags import O_NONBLOCK
+from emusandbox.linux.fs.open_file import OpenFile
+from emusandbox.linux.signal_numbers import SIGPIPE
+from emusandbox.linux.syscall import Wait
+from emusandbox.machine import BadAddress
+
+if TYPE_CHECKING:
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["Attempt", "block_on", "transfer_all", "watch", "with_sigpipe"]
+
+Attempt = Callable[[], int | None]
+
+
+def watch(description: str, files: Callable[[], Iterable[OpenFile]], attempt: Attempt, deadline: int | None) -> Wait:
+    """A wait that is also tried again when a timer among the files expires, or the host has input for one."""
+
+    def attempt_or_rearm() -> int | None:
+        result = attempt()
+        if result is None:
+            watched = list(files())
+            wait.deadline = min(filter(None, (deadline, *(file.alarm() for file in watched))), default=None)
+            wait.host_input = [descriptor for file in watched for descriptor in file.host_input()]
+        return result
+
+    wait = Wait(description, attempt_or_rearm, deadline)
+    return wait
+
+
+def block_on(
+    thread: "Thread",
+    file: OpenFile,
+    action: str,
+    attempt: Attempt,
+    *,
+    writing: bool = False,
+    hurried: int = False,
+    progress: Callable[[], int] = int,
+) -> int | Wait:
+    """The result of an attempt on a file, once it has one. A wait that ends early returns its `progress`, if any."""
+
+    def give_up() -> int:
+        if not progress():
+            raise GuestError(errno.EAGAIN)
+        return progress()
+
+    result = attempt()
+    if result is not None:
+        return result
+    if hurried or file.flags & O_NONBLOCK:
+        return give_up()
+    patience = file.patience(writing)
+    deadline = patience and thread.kernel.clock.now + patience
+    wait = watch(f"{action} {file.inode.path}", lambda: (file,), attempt, deadline)
+    file.hold()  # another thread may close the descriptor meanwhile
+    wait.ended, wait.timed_out, wait.restarts = file.release, give_up, not patience
+    wait.interrupted = lambda: progress() or None
+    return wait
+
+
+def transfer_all(
+    thread: "Thread", file: OpenFile, size: int, step: Callable[[int], int | None], writing: bool, hurried: int = False
+) -> int | Wait:
+    """Repeat a step, which is told how much is done, until all is. After some progress, a failure is a short count."""
+    done = 0
+
+    def attempt() -> int | None:
+        nonlocal done
+        try:
+            while (count := step(done)) is not None:
+                done += count
+                if not count or done >= size:
+                    return done
+        except (GuestError, BadAddress):
+            if not done:
+                raise
+            return done
+        return None
+
+    action = "writing to" if writing else "reading from"
+    return block_on(thread, file, action, attempt, writing=writing, hurried=hurried, progress=lambda: done)
+
+
+def with_sigpipe(thread: "Thread", write: Attempt) -> int | None:
+    try:
+        return write()
+    except GuestError as error:
+        if error.number == errno.EPIPE:
+            thread.raise_signal(SIGPIPE)
+        raise
