@@ -1,0 +1,1 @@
+"""The handlers, by family. Importing a module enters its handlers in the table."""
