@@ -47,6 +47,9 @@ class Memory(Protocol):
 
 
 class MappedFile(Protocol):
+    @property
+    def size(self) -> int: ...
+
     def contents(self) -> bytes | memoryview | None:
         """The whole file, or None if it is gone. A large file is mapped, not copied."""
 

@@ -23,7 +23,7 @@ __all__ = ["SYSCALLS", "Syscall", "Unimplemented", "Wait", "refuse", "syscall"]
 class Wait:
     """What a handler returns to block its thread.
 
-    `attempt` is called at once, and again whenever another thread has run or time has passed. It returns the call's
+    `attempt` is called as soon as the machine has stopped, and again whenever another thread has run or time has passed. It returns the call's
     result, or None to go on waiting, and may raise as a handler does. Without one, only `Thread.wake` ends the wait.
 
     A signal handler ends the wait with EINTR, or with what `interrupted` returns if that is not None. Instead of
@@ -37,6 +37,8 @@ class Wait:
     restarts: bool = False
     interrupted: Callable[[], int | None] = lambda: None
     ended: Callable[[], None] = lambda: None  # called however it ends, even by the thread's death
+    always_restarts: bool = False  # whatever the handler's flags
+    unbreakable: bool = False  # signals wait until it has ended
     host_input: Sequence[int] = ()  # host descriptors whose input may end it, so that it is no deadlock
 
 

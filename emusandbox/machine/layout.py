@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 
-from emusandbox.state import Mapping
+from emusandbox.state import WRITE, Mapping
 
 __all__ = ["Layout"]
 
@@ -25,7 +25,7 @@ class Layout:
     def __init__(self, reserved: range) -> None:
         self.mappings: list[Mapping] = []  # in address order, neighbours merged
         self.starts: list[int] = []
-        self.mapped_size = 0
+        self.mapped_size = self.writable_size = 0
         # Where free and used space alternate. There are few of these even with very many mappings.
         self._edges = [reserved.start, reserved.stop]
 
@@ -82,10 +82,11 @@ class Layout:
         new = before + after
         self.mappings[first:last] = new
         self.starts[first:last] = [each.start for each in new]
-        for each in new:
-            self.mapped_size += each.end - each.start
-        for each in old:
-            self.mapped_size -= each.end - each.start
+        for sign, mappings in (1, new), (-1, old):
+            for each in mappings:
+                size = sign * (each.end - each.start)
+                self.mapped_size += size
+                self.writable_size += size if each.protection & WRITE else 0
 
         left, right = bisect_left(self._edges, start), bisect_right(self._edges, end)
         free = mapping is None

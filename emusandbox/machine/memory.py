@@ -1,7 +1,7 @@
 """A guest's address space: its mappings, their bytes, and the page tables that make the CPU respect them."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Protocol
 
 from emusandbox.errors import InputError
@@ -9,7 +9,7 @@ from emusandbox.machine.engine import Engine
 from emusandbox.machine.icache import InstructionCache, pages_in
 from emusandbox.machine.layout import Layout
 from emusandbox.machine.physical import PhysicalMemory, SharedPages
-from emusandbox.state import EXECUTE, PAGE_SIZE, READ, WRITE, Mapping, page_floor
+from emusandbox.state import EXECUTE, PAGE_SIZE, READ, WRITE, MappedFile, Mapping, page_ceiling, page_floor
 
 __all__ = ["AddressSpace", "BadAddress", "PageTables"]
 
@@ -30,6 +30,18 @@ class PageTables(Protocol):
 
     def set(self, start: int, end: int, protection: int) -> None:
         """Give whole pages a protection. With none, any access aborts."""
+
+
+def _backed_until(mapping: Mapping) -> int:
+    """Pages wholly past the end of a mapped file cannot be touched."""
+    if mapping.file is None:
+        return mapping.end
+    return min(mapping.end, mapping.start + max(0, page_ceiling(mapping.file.size) - mapping.offset))
+
+
+def _file_part(mapping: Mapping) -> bytes | memoryview:
+    contents = mapping.file.contents() if mapping.file else None
+    return memoryview(contents or b"")[mapping.offset : mapping.offset + mapping.end - mapping.start]
 
 
 class AddressSpace(Layout):
@@ -129,7 +141,7 @@ class AddressSpace(Layout):
             self.icache.filled(mapping, size)
         self._assign(start, end, mapping)
         if mapping.protection:
-            self._set_tables(start, end, mapping.protection)
+            self._set_tables(mapping)
 
     def unmap(self, start: int, end: int) -> None:
         for piece in self.pieces(start, end):
@@ -146,10 +158,12 @@ class AddressSpace(Layout):
                 self._change(piece, Mapping(piece.start, piece.end, protection, *piece[3:]))
 
     def discard(self, start: int, end: int) -> None:
-        """Zero the private memory in a range."""
+        """Make the private memory in a range as it was when it was mapped."""
         for piece in self.pieces(start, end):
             if not piece.shared:
                 self._physical.zero(*self._physical_range(piece.start, piece.end))
+                data = _file_part(piece)
+                self.raw(piece.start, len(data))[:] = data
                 self.icache.forget(piece.start, piece.end)
                 self.forget_code(piece.start, piece.end)
 
@@ -158,6 +172,25 @@ class AddressSpace(Layout):
         for piece in self.pieces(start, end):
             self._copy(self, piece, piece.start - start + to)
         self.unmap(start, end)
+
+    def extend(self, start: int, end: int) -> None:
+        """Carry the mapping that ends at `start` on to `end`."""
+        (last,) = self.pieces(start - PAGE_SIZE, start)
+        more = last._replace(start=start, end=end, offset=last.offset + PAGE_SIZE * bool(last.file or last.shared))
+        self.map(more, b"" if more.shared else _file_part(more), self._pages_of(last))
+
+    def file_resized(self, file: MappedFile) -> None:
+        for mapping in self.mappings:
+            if mapping.file is file:
+                self._set_tables(mapping)
+                self._engine.forget_pages(mapping.start, mapping.end)
+
+    def identity_of(self, address: int) -> Hashable:
+        """A value that is equal for any two addresses, in any address spaces, that are the same memory."""
+        mapping = self.mapping_at(address)
+        if mapping and mapping.shared:
+            return self._shared[mapping.start], mapping.offset + address - mapping.start
+        return self, address
 
     def copy_from(self, other: "AddressSpace") -> None:
         for mapping in other.mappings:
@@ -172,16 +205,19 @@ class AddressSpace(Layout):
     def admit_code(self, address: int) -> bool:
         """After a failed fetch: make the page executable if its mapping is. See `_set_tables`."""
         mapping, page = self.mapping_at(address), page_floor(address)
-        if mapping is None or ~mapping.protection & (WRITE | EXECUTE):
+        if mapping is None or ~mapping.protection & (WRITE | EXECUTE) or page >= _backed_until(mapping):
             return False
         self._tables.set(page, page + PAGE_SIZE, mapping.protection)
         self._engine.forget_pages(page, page + PAGE_SIZE)
         return True
 
-    def _set_tables(self, start: int, end: int, protection: int) -> None:
+    def _set_tables(self, mapping: Mapping) -> None:
         # Stores to an executable page are several times slower, and before ARMv6 all memory is executable. So a
         # writable page becomes executable only when it is first run.
-        self._tables.set(start, end, protection & ~EXECUTE if protection & WRITE else protection)
+        protection, backed = mapping.protection, _backed_until(mapping)
+        self._tables.set(mapping.start, backed, protection & ~EXECUTE if protection & WRITE else protection)
+        if backed < mapping.end:
+            self._tables.set(backed, mapping.end, 0)
 
     def _change(self, old: Mapping, new: Mapping | None) -> None:
         start, end = old.start, old.end
@@ -190,7 +226,7 @@ class AddressSpace(Layout):
             if end < whole.end:
                 self._shared[end] = self._shared[start]
         self._assign(start, end, new)
-        self._set_tables(start, end, new.protection if new else 0)
+        self._set_tables(new) if new else self._tables.set(start, end, 0)
         if old.protection:
             self._engine.forget_pages(start, end)
         if old.protection & EXECUTE:
@@ -201,7 +237,7 @@ class AddressSpace(Layout):
         shift = to - piece.start
         self.map(Mapping(to, piece.end + shift, *piece[2:]), pages=source._pages_of(piece))
         if not piece.shared:
-            for start, end in source._touched(piece):
+            for start, end in source.touched(piece):
                 self.raw(start + shift, end - start)[:] = source.raw(start, end - start)
         for page in pages_in(source.icache.flushed, piece.start, piece.end):
             self.icache.flushed[page + shift] = source.icache.flushed[page]
@@ -218,13 +254,14 @@ class AddressSpace(Layout):
                 low = other.start + piece.offset - other.offset
                 yield from self.pieces(max(low, other.start), min(low + piece.end - piece.start, other.end))
 
-    def _touched(self, mapping: Mapping) -> Iterator[tuple[int, int]]:
+    def touched(self, mapping: Mapping) -> Iterator[tuple[int, int]]:
+        """The ranges of a private mapping that may hold anything but zeros."""
         high_bits = mapping.start & ~self._mask
         for start, end in self._physical.touched(*self._physical_range(mapping.start, mapping.end)):
             yield start + high_bits, end + high_bits
 
     def _touched_pages(self, mapping: Mapping) -> Iterator[int]:
-        for start, end in self._touched(mapping):
+        for start, end in self.touched(mapping):
             yield from range(start, end, PAGE_SIZE)
 
     def _physical_range(self, start: int, end: int) -> tuple[int, int]:

@@ -71,7 +71,9 @@ def test_json_on_standard_output_stands_alone():
 
 def test_a_terminal_gets_colour():
     ours, theirs = pty.openpty()
-    subprocess.run([*COMMAND, "snippet", "--asm", "nop"], stdout=theirs, env={**os.environ, "TERM": "xterm"}, check=True)
+    subprocess.run(
+        [*COMMAND, "snippet", "--asm", "nop"], stdout=theirs, env={**os.environ, "TERM": "xterm"}, check=True
+    )
     assert os.read(ours, 100).startswith(b"\x1b[32mReturned")
     os.close(ours)
     os.close(theirs)

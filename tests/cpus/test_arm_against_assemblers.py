@@ -88,7 +88,9 @@ def round_trips(tool, state):
     """Those for user mode that the tool, for some version, encodes as they were."""
     core = find_core("cortex-a76:arm")
     sample = {
-        code: text for code, text in instructions(state).items() if isa.verdict(core, code, state) in ("runs", "missing")
+        code: text
+        for code, text in instructions(state).items()
+        if isa.verdict(core, code, state) in ("runs", "missing")
     }
     texts = list(sample.values())
     encoded = encode(tool, texts, state, RICHEST_V7) | encode(tool, texts, state, NEWEST)

@@ -49,7 +49,7 @@ def _system(kernel: "Kernel") -> Tree:
         "thread-self": link(lambda: f"{kernel.running.process.pid}/task/{kernel.running.tid}"),
         "mounts": link("self/mounts"),
         "cmdline": text("\n"),
-        "cpuinfo": text(lambda: process.abi.cpuinfo(process.core)),
+        "cpuinfo": text(lambda: process.abi.cpuinfo()),
         "filesystems": text(lambda: "".join(f"nodev\t{kind}\n" for kind in ("sysfs", "tmpfs", "proc", "overlay"))),
         "loadavg": text(lambda: f"0.00 0.00 0.00 1/{len(kernel.processes)} {max(kernel.processes)}\n"),
         "meminfo": text(partial(_meminfo, kernel)),

@@ -7,7 +7,7 @@ from emusandbox.linux.clock import SECOND
 from emusandbox.linux.fs.generated import GeneratedDirectory, Tree, folder, link, text
 from emusandbox.linux.fs.inode import Inode
 from emusandbox.linux.fs.volumes import Volume
-from emusandbox.state import PAGE_SIZE, Mapping
+from emusandbox.state import EXECUTE, PAGE_SIZE, Mapping
 
 if TYPE_CHECKING:
     from emusandbox.linux.fs.filesystem import FileSystem
@@ -47,7 +47,7 @@ def _tree(files: "FileSystem", process: "Process", thread: "Thread | None") -> T
         "environ": text(lambda: b"".join(variable + b"\0" for variable in process.environment)),
         "exe": link(process.executable),
         "fd": folder(live=lambda: {str(fd): link(file.inode) for fd, file in sorted(process.descriptors.items())}),
-        "maps": text(lambda: "".join(_map_line(mapping, process.abi.word_size) for mapping in process.memory.mappings)),
+        "maps": text(lambda: "".join(_map_line(mapping, process) for mapping in process.memory.mappings)),
         "mountinfo": text(partial(_mounts, files, detailed=True)),
         "mounts": text(partial(_mounts, files, detailed=False)),
         "root": link(files.root),
@@ -62,13 +62,15 @@ def _size(process: "Process") -> int:
     return process.memory.mapped_size if process.threads else 0
 
 
-def _map_line(mapping: Mapping, word_size: int) -> str:
+def _map_line(mapping: Mapping, process: "Process") -> str:
+    if mapping.name == "[stack]" and not process.space.executable_stack:  # though an old core would run it
+        mapping = mapping._replace(protection=mapping.protection & ~EXECUTE)
     inode = mapping.file if isinstance(mapping.file, Inode) else None
     (major, minor), number = (inode.volume.device, inode.number) if inode else ((0, 0), 0)
     line = f"{mapping.start:08x}-{mapping.end:08x} {mapping.permissions} {mapping.offset if inode else 0:08x}"
     line += f" {major:02x}:{minor:02x} {number} "
     name = mapping.name.replace("\n", "\\012")
-    return f"{line:<{24 + 6 * word_size}} {name}\n" if name else line + "\n"
+    return f"{line:<{24 + 6 * process.abi.word_size}} {name}\n" if name else line + "\n"
 
 
 def _stat(process: "Process", tid: int, name: str) -> str:

@@ -31,6 +31,7 @@ class RegularFile(Inode):
     seals = SEAL_SEAL
     linkable = False  # O_TMPFILE made it, and it may still be given a name
     host: HostFile | None = None  # the original, or in a writable mount the file that every change goes to
+    is_mapped = False
     _opens = 0
     _charged = 0
     _mapped_for_writing = False
@@ -164,7 +165,11 @@ class RegularFile(Inode):
         return pages
 
     def _resized(self, size: int) -> None:
-        self.size, self._whole = size, None
+        before, self.size, self._whole = self.size, size, None
+        if self.is_mapped and page_ceiling(before) != page_ceiling(size):
+            for process in self.volume.files.kernel.processes.values():
+                if process.threads:
+                    process.memory.file_resized(self)
         self._charge()
         self.touch()
         self.volume.written(self)
@@ -229,5 +234,6 @@ class OpenRegularFile(SeekableFile):
 
     def _map(self, offset: int, size: int, shared: bool) -> tuple[bytes, SharedPages | None]:
         writable = self.writable and not self.inode.seals & SEAL_WRITE  # mprotect may make it so later
+        self.inode.is_mapped = True
         pages = self.inode.share(writable) if shared else None
         return b"" if pages else self.inode.read(size, offset), pages

@@ -3,7 +3,7 @@
 import os
 import select
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from emusandbox.linux import errno
@@ -148,8 +148,19 @@ class _OpenHostStream(OpenFile):
         return (self._descriptor,) if self.readable and self.can_wait else ()
 
 
+class _SuppliedInput(OpenFile):
+    """Input that a function gives. The whole guest waits for it."""
+
+    def __init__(self, files: "FileSystem", supply: Callable[[int], bytes]) -> None:
+        super().__init__(Inode(files.anonymous, stat.S_IFIFO | 0o600), f.O_RDONLY)
+        self._journal, self._supply = files.journal, supply
+
+    def read(self, size: int) -> bytes:
+        return self._journal.do("supplied", self._supply, min(size, _READ_MAX)) if size else b""
+
+
 def standard_streams(
-    files: "FileSystem", stdin: int | bytes, stdout: int | Capture, stderr: int | Capture
+    files: "FileSystem", stdin: int | bytes | Callable[[int], bytes], stdout: int | Capture, stderr: int | Capture
 ) -> Descriptors:
     """A table with descriptors 0 to 2. One that we ourselves lack stays closed."""
     descriptors = Descriptors()
@@ -159,6 +170,8 @@ def standard_streams(
             stream = _CapturedStream(files.anonymous, stat.S_IFIFO | 0o600)
             stream.capture, stream.label = source, f"pipe:[{stream.number}]"
             descriptors.put(number, stream.open(flags))
+        elif callable(source):
+            descriptors.put(number, _SuppliedInput(files, source))
         elif not isinstance(source, int):
             descriptors.put(number, _filled_pipe(files, source))
         elif file := _host_stream(files, source, flags):

@@ -14,6 +14,7 @@ class Target(NamedTuple):
     state_size: int  # the part of it that a thread owns
     tlb_window: int  # ArchCPU.neg.tlb.d[user].window_begin_ns
     user_mmu: int  # the index of user mode's TLB
+    general: int = 0  # in the state
     aligned: bool = False  # accesses abort unless aligned, but for those that `Block.demand_alignment` exempts
 
 

@@ -1,0 +1,129 @@
+"""From a system call instruction to its handler, and the result back into a register."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import itemgetter
+from struct import Struct
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from emusandbox.linux import errno, syscalls
+from emusandbox.linux.abi import Abi
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.syscall import Syscall, Unimplemented, Wait
+from emusandbox.machine import BadAddress
+
+if TYPE_CHECKING:
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["Blocked", "Entry", "entry_for", "failure"]
+
+_LETTERS = {(4, True): "i", (4, False): "I", (8, True): "q", (8, False): "Q"}
+
+
+class Entry(NamedTuple):
+    """A system call on one architecture."""
+
+    call: Syscall
+    read: Callable[[memoryview], tuple[int, ...]]  # its arguments, from the general registers
+    handle: Callable[..., int | Wait]  # takes the thread and those numbers
+
+
+@cache
+def entry_for(abi: Abi, number: int) -> Entry:
+    name = abi.syscall_names.get(number)
+
+    def missing(thread: "Thread") -> int:
+        if name is None:
+            return abi.unknown_syscall(thread, number)
+        raise Unimplemented(name)
+
+    call = (syscalls.find(name) if name else None) or Syscall(
+        name or f"syscall_{number:#x}", missing, (), "refused", ""
+    )
+    return Entry(call, _reader(abi, call), _converting(call))
+
+
+def _reader(abi: Abi, call: Syscall) -> Callable[[memoryview], tuple[int, ...]]:
+    places, index, word = [], 0, abi.word_size
+    for kind in call.arguments:
+        size = (kind.bits or 8 * word) // 8
+        index += index % 2 if size > word else 0
+        places.append((abi.argument_registers[index] * word, size, kind.signed))
+        index += 1 + (size > word)
+    fields, position = "<", 0
+    for offset, size, signed in (ordered := sorted(places)):
+        fields, position = fields + f"{offset - position}x{_LETTERS[size, signed]}", offset + size
+    unpack = Struct(fields).unpack_from
+    if ordered == places:
+        return unpack
+    reorder = itemgetter(*map(ordered.index, places))
+    return lambda registers: reorder(unpack(registers))
+
+
+def _converting(call: Syscall) -> Callable[..., int | Wait]:
+    conversions = [(index, kind.convert) for index, kind in enumerate(call.arguments) if kind.convert]
+    handler = call.handler
+
+    def handle(thread: "Thread", *numbers: int) -> int | Wait:
+        arguments: list[Any] = list(numbers)
+        for index, convert in conversions:
+            arguments[index] = convert(thread, arguments[index])
+        return handler(thread, *arguments)
+
+    return handle if conversions else handler
+
+
+def _try(thread: "Thread", function: Callable[[], int | None]) -> int | None:
+    """What a part of a system call returns, or its error as a negative number."""
+    try:
+        return function()
+    except (GuestError, BadAddress) as error:
+        return failure(thread, error)
+
+
+def failure(thread: "Thread", error: GuestError | BadAddress) -> int:
+    if isinstance(error, Unimplemented):
+        thread.kernel.observer.unimplemented(thread, error.what)
+    return -error.number if isinstance(error, GuestError) else -errno.EFAULT
+
+
+class Blocked:
+    """A system call that has yet to return. The registers are still as they were when it was made."""
+
+    def __init__(self, thread: "Thread", entry: Entry, arguments: Sequence[int], wait: Wait) -> None:
+        self._thread, self.entry, self.arguments, self.wait = thread, entry, arguments, wait
+
+    def poll(self) -> None:
+        thread, wait = self._thread, self.wait
+        result = _try(thread, wait.attempt) if wait.attempt else None
+        if result is None and wait.deadline is not None and wait.deadline <= thread.kernel.clock.now:
+            if thread.pending_signals(~thread.mask) and thread.saved_mask is not None:
+                return  # a wait with a mask of its own lets signals in, however short it is
+            result = _try(thread, wait.timed_out)
+        if result is not None and thread.blocked is self:
+            self.finish(result)
+
+    def finish(self, result: int, keep_mask: bool = False) -> None:
+        thread = self._thread
+        self.abandon()
+        if thread.saved_mask is not None and not keep_mask:
+            thread.mask, thread.saved_mask = thread.saved_mask, None
+        abi = thread.process.abi
+        thread.set_result(result % (1 << 8 * abi.word_size))
+        thread.kernel.returned(thread, self.entry, self.arguments, result)
+
+    def interrupt(self, restart: bool) -> None:
+        """End it for a signal handler, which runs with the wait's own mask."""
+        thread = self._thread
+        result = _try(thread, self.wait.interrupted)
+        if result is None and (self.wait.always_restarts or (restart and self.wait.restarts)):
+            self.abandon()
+            machine = thread.machine
+            machine.resume_at(machine.pc - thread.process.abi.syscall_size(machine))
+            thread.kernel.returned(thread, self.entry, self.arguments, None)
+        else:
+            self.finish(-errno.EINTR if result is None else result, keep_mask=True)
+
+    def abandon(self) -> None:
+        self._thread.blocked = None
+        self.wait.ended()

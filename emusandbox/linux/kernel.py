@@ -1,0 +1,152 @@
+"""Everything that one run's processes share, and the running of a thread."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from random import Random
+from typing import TYPE_CHECKING
+
+from emusandbox.linux import errno, limits
+from emusandbox.linux.abi import Abi
+from emusandbox.linux.clock import Clock
+from emusandbox.linux.dispatch import Blocked, Entry, entry_for, failure
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.futexes import Futexes
+from emusandbox.linux.journal import Journal
+from emusandbox.linux.observer import Observer
+from emusandbox.linux.syscall import Wait
+from emusandbox.machine import BadAddress, Machine, stops
+
+if TYPE_CHECKING:
+    from emusandbox.linux.fs import FileSystem
+    from emusandbox.linux.process import Process
+    from emusandbox.linux.thread import Thread
+    from emusandbox.linux.timers import Timer
+
+__all__ = ["SYSCALL_TIME", "Kernel", "MadeCall"]
+
+SYSCALL_TIME = 500  # nanoseconds, so that a guest that polls the clock sees it move
+_FIRST_PID = 100
+_CALLS_REMEMBERED = 8
+
+MadeCall = tuple["Thread", Entry, Sequence[int], int | None]  # with its result, if it had one
+
+
+class Kernel:
+    files: "FileSystem"
+    running: "Thread"
+    hostname = "emusandbox"
+    release = "6.1.0"
+    user = 1000
+    memory_limit = limits.MEMORY
+
+    def __init__(self, abi: Abi, journal: Journal, observer: Observer, seed: int = 0) -> None:
+        self.journal, self.observer, self._seed = journal, observer, seed
+        self.alignment = abi.alignment
+        self.clock = Clock()
+        self.clock.running = self.time_in_slice
+        self.processes: dict[int, Process] = {}
+        self.threads: dict[int, Thread] = {}
+        self.timers: dict[Timer, None] = {}  # those that are armed, in a repeatable order
+        self.futexes = Futexes()
+        self.busy_time = 0  # of all threads, apart from the slice in progress
+        self.syscall_count = 0
+        self.last_calls: deque[MadeCall] = deque(maxlen=_CALLS_REMEMBERED)
+        self.on_return: Callable[[MadeCall], None] = self.last_calls.append
+        self.adapt: Callable[[Entry], Entry] = lambda entry: entry  # lets the user stand in for a system call
+        self.slice_over = False
+        self._last_pid = _FIRST_PID - 1
+        self._machine: Machine | None = None
+        self._slice_start = 0
+        self._entries: dict[Abi, dict[int, Entry]] = {}
+
+    @cached_property
+    def random(self) -> Random:
+        return Random(self._seed)
+
+    @property
+    def instructions(self) -> int:
+        return self.busy_time - SYSCALL_TIME * self.syscall_count
+
+    def time_in_slice(self) -> int:
+        return self._machine.executed - self._slice_start if self._machine else 0
+
+    def new_pid(self) -> int:
+        if len(self.threads) >= limits.THREADS:
+            raise GuestError(errno.EAGAIN)
+        self._last_pid += 1
+        return self._last_pid
+
+    def reserve(self, size: int) -> None:
+        """Fail unless the guest may have so much more writable memory."""
+        memories = {process.memory for process in self.processes.values() if process.threads and process.arguments}
+        if size + sum(memory.writable_size for memory in memories) > self.memory_limit:
+            raise GuestError(errno.ENOMEM)
+
+    def pause(self) -> None:
+        """Have the running thread come back to us before its next instruction."""
+        if self._machine:
+            self._machine.pause()
+
+    def reschedule(self) -> None:
+        """End the running thread's turn."""
+        self.slice_over = True
+        self.pause()
+
+    def returned(self, thread: "Thread", entry: Entry, arguments: Sequence[int], result: int | None) -> None:
+        self.on_return((thread, entry, arguments, result))
+
+    def execute(self, thread: "Thread", nanoseconds: int | None) -> stops.Stop:
+        """Run a thread for so long, or for one instruction."""
+        self.running = thread
+        machine = self._machine = thread.machine
+        machine.clock, self._slice_start = self._now, machine.executed
+        serve = self._server(thread, machine)
+        try:
+            return machine.step(serve) if nanoseconds is None else machine.run(nanoseconds, serve)
+        finally:
+            spent, self._machine = self.time_in_slice(), None
+            self.charge(thread, spent)
+
+    def charge(self, thread: "Thread", nanoseconds: int) -> None:
+        self.clock.base += nanoseconds
+        self.busy_time += nanoseconds
+        thread.cpu_time += nanoseconds
+        thread.process.cpu_time += nanoseconds
+
+    def close(self) -> None:
+        """Drop whatever still runs."""
+        for process in self.processes.values():
+            if process.threads:
+                process.space.release()
+        self.processes.clear()
+        self.threads.clear()
+
+    def _now(self) -> int:
+        return self.clock.now
+
+    def _server(self, thread: "Thread", machine: Machine) -> Callable[[], None]:
+        """What serves a thread's system calls. It is the hottest Python in a run."""
+        abi, registers, charge, on_return = thread.process.abi, machine.general, machine.charge, self.on_return
+        entries = self._entries.setdefault(abi, {})
+        number_register, result_register, word = abi.number_register, abi.result_register, (1 << 8 * abi.word_size) - 1
+
+        def serve() -> None:
+            self.syscall_count += 1
+            charge(SYSCALL_TIME)
+            number = registers[number_register] & 0xFFFFFFFF
+            if (entry := entries.get(number)) is None:
+                entry = entries[number] = self.adapt(entry_for(abi, number))
+            arguments = entry[1](registers)
+            try:
+                result = entry[2](thread, *arguments)
+            except (GuestError, BadAddress) as error:
+                result = failure(thread, error)
+            if isinstance(result, Wait):
+                thread.blocked = Blocked(thread, entry, arguments, result)
+                machine.pause()
+            else:
+                registers[result_register] = result & word
+                on_return((thread, entry, arguments, result))
+
+        return serve

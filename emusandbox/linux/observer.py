@@ -1,0 +1,36 @@
+"""What the kernel tells whoever runs it."""
+
+from typing import TYPE_CHECKING
+
+from emusandbox.linux.siginfo import SignalInfo
+from emusandbox.machine import Context
+
+if TYPE_CHECKING:
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["Observer"]
+
+
+class Observer:
+    """Each method is called while the thread's state is there to be looked at."""
+
+    def signalled(self, thread: "Thread", info: SignalInfo) -> None:
+        """A signal is about to take effect."""
+
+    def handler_entered(self, thread: "Thread", info: SignalInfo, frame: int, interrupted: Context) -> None:
+        """A thread is at the start of a handler."""
+
+    def handler_returned(self, thread: "Thread", frame: int) -> None:
+        """A thread has restored the frame at this address."""
+
+    def ending(self, thread: "Thread", info: SignalInfo | None) -> None:
+        """A thread is ending its process: by a signal, or by exiting."""
+
+    def cloned(self, parent: "Thread", child: "Thread", same_stack: bool) -> None:
+        """A thread has made another, in its own process or in a new one."""
+
+    def loaded(self, thread: "Thread") -> None:
+        """A thread is at the first instruction of a new program."""
+
+    def unimplemented(self, thread: "Thread", what: str) -> None:
+        """A system call is about to fail because we do not emulate it."""

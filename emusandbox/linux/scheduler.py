@@ -1,0 +1,98 @@
+"""Who runs next and for how long. Both depend only on the guest's progress and the seed."""
+
+import select
+from random import Random
+from typing import TYPE_CHECKING
+
+from emusandbox.linux import signals
+from emusandbox.linux.clock import SECOND
+from emusandbox.linux.siginfo import bit
+from emusandbox.linux.signal_numbers import SIGKILL
+
+if TYPE_CHECKING:
+    from emusandbox.linux.kernel import Kernel
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["Scheduler"]
+
+_LONE_TURN = 4_000_000
+_SHARED_TURN = 100_000, 400_000
+_PATIENCE = SECOND // 20  # between looks at the host's input, after which the caller may give up
+
+
+class Scheduler:
+    def __init__(self, kernel: "Kernel", seed: int) -> None:
+        self._kernel, self._seed = kernel, seed
+        self._random: Random | None = None
+        self._last = 0
+
+    def settle(self, thread: "Thread") -> None:
+        """See whether a thread's wait is over, and act on its signals."""
+        self._kernel.running = thread
+        if thread.blocked and not thread.process.stopped:
+            thread.blocked.poll()
+        held = thread.blocked and thread.blocked.wait.unbreakable
+        if thread.alive and thread.pending_signals(bit(SIGKILL) if held else ~thread.mask):
+            signals.deliver(thread)
+
+    def choose(self) -> "Thread | None":
+        """The next thread that can run, in turn."""
+        kernel = self._kernel
+        for timer in list(kernel.timers):
+            timer.expire()
+        while True:
+            kernel.slice_over = False
+            before = [thread for thread in kernel.threads.values() if thread.blocked]
+            population = len(kernel.threads)
+            for thread in list(kernel.threads.values()):
+                if thread.alive:
+                    self.settle(thread)
+            ready = [thread for thread in kernel.threads.values() if thread.runnable]
+            if ready:
+                break
+            # Settling one thread can free another that was looked at before it.
+            if not kernel.slice_over and len(kernel.threads) == population and all(each.blocked for each in before):
+                return None
+        chosen = next((thread for thread in ready if thread.tid > self._last), ready[0])
+        if self._seed and len(ready) > 1:
+            chosen = self._dice().choice(ready)
+        self._last = chosen.tid
+        return chosen
+
+    def turn(self) -> int:
+        """How long the chosen thread may run."""
+        kernel = self._kernel
+        kernel.slice_over = False
+        length = _LONE_TURN if len(kernel.threads) == 1 else self._dice().randrange(*_SHARED_TURN)
+        return max(1, min([length, *self._wait_times(), *(timer.left for timer in kernel.timers)]))
+
+    def idle(self) -> bool:
+        """With nothing to run, let time pass. False if nothing can ever happen."""
+        kernel = self._kernel
+        delay = min([*self._wait_times(), *(timer.left for timer in kernel.timers if timer.wakes)], default=None)
+        inputs = [fd for thread in self._waiting() if thread.blocked for fd in thread.blocked.wait.host_input]
+        if inputs:
+            patience = _PATIENCE if delay is None else max(0, min(delay, _PATIENCE))
+            if not kernel.journal.do("idle", _any_ready, inputs, patience) and delay is not None:
+                kernel.clock.base += patience
+        elif delay is not None:
+            kernel.clock.base += max(delay, 1)
+        return bool(inputs) or delay is not None
+
+    def _waiting(self) -> list["Thread"]:
+        return [thread for thread in self._kernel.threads.values() if thread.blocked and not thread.process.stopped]
+
+    def _wait_times(self) -> list[int]:
+        deadlines = (thread.blocked.wait.deadline for thread in self._waiting() if thread.blocked)
+        return [deadline - self._kernel.clock.now for deadline in deadlines if deadline is not None]
+
+    def _dice(self) -> Random:
+        self._random = self._random or Random(self._seed)
+        return self._random
+
+
+def _any_ready(descriptors: list[int], nanoseconds: int) -> bool:
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(nanoseconds / 1e6))

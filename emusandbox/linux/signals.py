@@ -1,0 +1,139 @@
+"""Sending signals, and acting on them when a thread is about to run."""
+
+from struct import pack
+from typing import TYPE_CHECKING
+
+from emusandbox.linux import errno, siginfo
+from emusandbox.linux import signal_numbers as numbers
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.siginfo import SIG_DFL, SIG_IGN, Action, SignalInfo, bit
+from emusandbox.linux.signal_numbers import FIRST_REAL_TIME, SIGCONT, SIGKILL, SIGSEGV, SIGSTOP
+from emusandbox.machine import BadAddress
+
+if TYPE_CHECKING:
+    from emusandbox.linux.process import Process
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["BLOCKABLE", "FAULTS", "QUEUE_LIMIT", "Pending", "deliver", "is_ignored", "send", "signalfd_record"]
+
+QUEUE_LIMIT = 4096
+BLOCKABLE = (1 << 64) - 1 & ~bit(SIGKILL) & ~bit(SIGSTOP)
+
+
+def _mask(*signals: int) -> int:
+    return sum(map(bit, signals))
+
+
+FAULTS = _mask(
+    numbers.SIGILL, numbers.SIGTRAP, numbers.SIGABRT, numbers.SIGBUS, numbers.SIGFPE, SIGSEGV, numbers.SIGSYS
+)
+_HARMLESS = _mask(numbers.SIGCHLD, SIGCONT, numbers.SIGURG, numbers.SIGWINCH)
+_STOPPING = _mask(SIGSTOP, numbers.SIGTSTP, numbers.SIGTTIN, numbers.SIGTTOU)
+
+
+class Pending:
+    """The signals that wait for one thread, or for any thread of a process."""
+
+    def __init__(self) -> None:
+        self.mask = 0
+        self._queue: list[SignalInfo] = []
+
+    def add(self, info: SignalInfo) -> None:
+        if self.mask & bit(info.number) and not info.timer:
+            if info.number < FIRST_REAL_TIME:
+                return
+            if len(self._queue) >= QUEUE_LIMIT:
+                raise GuestError(errno.EAGAIN)
+        self.mask |= bit(info.number)
+        self._queue.append(info)
+
+    def take(self, wanted: int) -> SignalInfo | None:
+        """The first of the wanted signals: faults, and then by number."""
+        ready = self.mask & wanted & bit(SIGKILL) or self.mask & wanted & FAULTS or self.mask & wanted
+        if not ready:
+            return None
+        number = (ready & -ready).bit_length()
+        same = (index for index, info in enumerate(self._queue) if info.number == number)
+        first = next(same)
+        if next(same, None) is None:
+            self.mask &= ~bit(number)
+        info = self._queue.pop(first)
+        return info.timer.taken(info) if info.timer else info
+
+    def discard(self, unwanted: int) -> None:
+        while self.take(unwanted):
+            pass
+
+
+def is_ignored(process: "Process", number: int) -> bool:
+    handler = process.actions[number].handler
+    return handler == SIG_IGN or (handler == SIG_DFL and bool(bit(number) & _HARMLESS))
+
+
+def send(process: "Process", info: SignalInfo, thread: "Thread | None" = None) -> bool:
+    """Queue a signal for a process, or for one of its threads. False if it is dropped."""
+    if not process.threads:
+        return False
+    if info.number == SIGCONT:
+        process.discard_signals(_STOPPING)
+        process.resume()
+    elif info.number == SIGKILL:
+        process.stopped = False
+    elif bit(info.number) & _STOPPING:
+        process.discard_signals(bit(SIGCONT))
+    receiver = thread or process.threads[0]
+    if is_ignored(process, info.number) and not (receiver.mask | receiver.awaited_signals) & bit(info.number):
+        return False
+    (thread or process).pending.add(info)
+    process.kernel.reschedule()
+    return True
+
+
+def deliver(thread: "Thread") -> None:
+    """Act on each signal that a thread does not block. It may end up in a handler, stopped or dead."""
+    process = thread.process
+    while thread.alive and not process.stopped and (info := thread.next_signal(~thread.mask)):
+        action = process.actions[info.number]
+        if is_ignored(process, info.number):
+            continue
+        process.kernel.observer.signalled(thread, info)
+        if action.handler != SIG_DFL:
+            thread.interrupt_wait(restart=bool(action.flags & siginfo.SA_RESTART))
+            _enter_handler(thread, info, action)
+        elif bit(info.number) & _STOPPING:
+            process.stop(info.number)
+        else:
+            process.end(thread, info)
+
+
+def _enter_handler(thread: "Thread", info: SignalInfo, action: Action) -> None:
+    process, kernel = thread.process, thread.kernel
+    top = thread.sp - process.abi.red_zone
+    if action.flags & siginfo.SA_ONSTACK and thread.signal_stack and not thread.on_signal_stack:
+        top = thread.signal_stack.stop
+    interrupted_mask = thread.mask if thread.saved_mask is None else thread.saved_mask
+    context = thread.machine.save()
+    try:
+        frame = process.abi.push_frame(thread, info, action, top, interrupted_mask)
+    except BadAddress as bad:
+        # With no room for the frame, a fault is as fatal as if it had no handler.
+        if info.number == SIGSEGV:
+            process.end(thread, info)
+        else:
+            thread.force(SignalInfo(SIGSEGV, address=bad.address, access="write"))
+        return
+    thread.saved_mask = None
+    thread.mask |= (action.mask | (0 if action.flags & siginfo.SA_NODEFER else bit(info.number))) & BLOCKABLE
+    if action.flags & siginfo.SA_RESETHAND:
+        process.actions[info.number] = action._replace(handler=SIG_DFL)
+    if thread.disarms_signal_stack:
+        thread.signal_stack, thread.disarms_signal_stack = range(0), False
+    kernel.observer.handler_entered(thread, info, frame, context)
+
+
+def signalfd_record(info: SignalInfo) -> bytes:
+    timer, sender = ((info.pid, info.uid), (0, 0)) if info.code == siginfo.SI_TIMER else ((0, 0), (info.pid, info.uid))
+    word = info.value & 0xFFFFFFFF
+    status, value = (word, 0) if info.number == numbers.SIGCHLD else (0, word)
+    fields = info.number, info.code, *sender, *timer, status, value, info.value, info.address or 0
+    return pack("<I4xiiI4xi4xI4xIIQ16xQ48x", *fields)

@@ -1,0 +1,96 @@
+"""An address space as the kernel manages it: where new memory goes, the heap and the stack."""
+
+import copy
+from typing import TYPE_CHECKING
+
+from emusandbox.linux import errno, limits, siginfo
+from emusandbox.linux.abi import Abi
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.siginfo import SignalInfo
+from emusandbox.linux.signal_numbers import SIGBUS, SIGSEGV
+from emusandbox.machine import create_machine, stops
+from emusandbox.state import EXECUTE, PAGE_SIZE, READ, WRITE, Mapping, Module, page_floor
+
+if TYPE_CHECKING:
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["LOWEST_ADDRESS", "READ_IMPLIES_EXEC", "Space"]
+
+READ_IMPLIES_EXEC = 0x400000
+LOWEST_ADDRESS = PAGE_SIZE
+_STACK_ROOM = 128 << 20  # the least that is left for the stack to grow into
+
+
+class Space:
+    users = 0
+    holder: "Thread | None" = None  # whose registers the machine has
+    heap_start = heap_end = 0
+
+    def __init__(self, abi: Abi, stack_limit: int, executable_stack: bool | None) -> None:
+        self.abi = abi
+        self.machine = create_machine(abi.core)
+        self.personality = abi.personality | READ_IMPLIES_EXEC * abi.reads_imply_execute(executable_stack)
+        self.executable_stack = bool(executable_stack or (executable_stack is None and self.reads_execute))
+        self.entries: list[int] = []  # where its programs start
+        self.labels = dict(abi.labels)
+        self.placed_modules: list[Module] = []
+        self.read_only_files: set[object] = set()  # those mapped shared from a descriptor that cannot write
+        self.stack = range(abi.stack_top, abi.stack_top)
+        self.ceiling = abi.stack_top - max(_STACK_ROOM, page_floor(min(stack_limit, limits.STACK)) + (1 << 20))
+        self.signal_page = self.ceiling - PAGE_SIZE
+        abi.map_kernel_pages(self.machine, self.signal_page)
+        self.grow_stack(stack_limit)
+
+    @property
+    def reads_execute(self) -> bool:
+        return bool(self.personality & READ_IMPLIES_EXEC)
+
+    def fork(self) -> "Space":
+        child = copy.copy(self)
+        child.machine, child.users, child.holder = self.machine.fork(), 0, None
+        return child
+
+    def release(self) -> None:
+        self.users -= 1
+        if self.users <= 0:
+            self.machine.close()
+
+    def effective(self, protection: int) -> int:
+        return protection | EXECUTE if protection & READ and self.reads_execute else protection
+
+    def grow_stack(self, limit: int) -> None:
+        """Map all that the stack may grow to. Pages cost nothing until they are touched."""
+        memory, stack = self.machine.memory, self.stack
+        start = max(stack.stop - page_floor(max(limit, 32 * PAGE_SIZE)), self.ceiling + (1 << 20))
+        if not memory.can_map(start, stack.start):
+            return
+        if start < stack.start and not memory.overlapping(start, stack.start):
+            runs = self.executable_stack or not self.abi.never_execute
+            memory.map(Mapping(start, stack.start, READ | WRITE | EXECUTE * runs, "[stack]"))
+            self.stack = range(start, stack.stop)
+
+    def is_free(self, start: int, end: int) -> bool:
+        memory = self.machine.memory
+        inside = start >= LOWEST_ADDRESS and end <= self.abi.user_end
+        return inside and memory.can_map(start, end) and not memory.overlapping(start, end)
+
+    def place(self, size: int, hint: int = 0, ceiling: int | None = None) -> int:
+        """A free address for `size` bytes: the hint if that will do, or else the highest."""
+        if hint and self.is_free(hint := max(page_floor(hint), LOWEST_ADDRESS), hint + size):
+            return hint
+        memory = self.machine.memory
+        address = memory.find_free(size, LOWEST_ADDRESS, ceiling or self.ceiling)
+        if address is None or not memory.can_map(address, address + size):
+            raise GuestError(errno.ENOMEM)
+        return address
+
+    def signal_for(self, fault: stops.MemoryFault) -> SignalInfo:
+        mapping = self.machine.memory.mapping_at(fault.address)
+        needed = {"read": READ | WRITE | EXECUTE, "write": WRITE, "execute": EXECUTE}[fault.access]
+        if mapping is None or fault.address >= self.abi.user_end:
+            number, code = SIGSEGV, siginfo.SEGV_MAPERR
+        elif mapping.protection & needed and mapping.file:
+            number, code = SIGBUS, siginfo.BUS_ADRERR  # past the end of the file
+        else:
+            number, code = SIGSEGV, siginfo.SEGV_ACCERR
+        return SignalInfo(number, code, address=fault.address, access=fault.access)
