@@ -1,1 +1,19 @@
 """Run a program or snippet on a faithful model of a CPU core, and learn which instruction faulted and why."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from emusandbox.errors import Error
+
+if TYPE_CHECKING:
+    from emusandbox.report import Report
+    from emusandbox.sandbox import Call, Float32, Int64, Interrupted, Sandbox, run
+
+__all__ = ["Call", "Error", "Float32", "Int64", "Interrupted", "Report", "Sandbox", "run"]
+
+
+def __getattr__(name: str) -> object:
+    """The emulator is imported on first use, since the pytest plugin loads this package into every test run."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("emusandbox.report" if name == "Report" else "emusandbox.sandbox"), name)

@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if not marker.args or not all(isinstance(spec, str) for spec in marker.args):
         pytest.fail(f"{_MARKER} takes the names of cores, such as {_MARKER}('arm926ej-s', 'cortex-a9')", pytrace=False)
     if "sandbox" in metafunc.fixturenames:
-        cores = Guest().cores(marker.args)
+        cores = Guest().cores_for(marker.args)
         metafunc.parametrize("sandbox", cores, ids=[core.name for core in cores], indirect=True)
 
 

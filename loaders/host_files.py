@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from emusandbox.errors import InputError
 
-__all__ = ["map_file", "read_in_root"]
+__all__ = ["map_file", "read_in_root", "read_program"]
 
 _MOST_LINKS = 40  # as the kernel's MAXSYMLINKS
 
@@ -20,8 +20,14 @@ def map_file(path: str | os.PathLike[str]) -> bytes | memoryview:
             raise InputError(f"{path} is not a regular file; pass the file itself")
         with open(path, "rb") as file:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if status.st_size else b""
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}; check the path") from None
+
+
+def read_program(path: str, root: str | None) -> bytes | memoryview:
+    """A file that the user has named. Below the root, its links are the guest's."""
+    inside = os.path.relpath(path, root) if root and path else ".."
+    return (root and not inside.startswith("..") and read_in_root(root, inside)) or map_file(path)
 
 
 def read_in_root(root: str, path: str) -> bytes | memoryview | None:

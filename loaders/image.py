@@ -1,6 +1,6 @@
 """Code and data at their addresses, ready to be mapped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -24,6 +24,10 @@ class Image(NamedTuple):
     ends: Sequence[int] = ()  # reaching one of these is running off the code, which counts as a return
     symbols: Mapping[str, int] = MappingProxyType({})
     undefined: Mapping[int, str] = MappingProxyType({})  # unmapped addresses that stand for undefined symbols
-    elf: bytes | None = None  # a file that describes the image, for its symbols, lines and unwind tables
-    bias: int = 0  # what to add to an address in `elf`
+    elf: bytes | None = (
+        None  # a file that describes the image at these addresses, for its symbols, lines and unwind tables
+    )
+    extents: Sequence[range] = ()  # of a snippet: the addresses that it gives, as opposed to the rest of its pages
+    functions: Collection[str] = ()  # the symbols that name frames
+    terminated: bool = False  # a system call follows each of `ends`, so the engine stops there by itself
     thread_pointer: int | None = None  # what the thread pointer must be, if there are thread-local variables

@@ -27,29 +27,27 @@ def launch(
     trace: Sequence[str] = (),
     scenario_file: str | None = None,
     force: bool = False,
+    gdb: int | None = None,
     **keys: Any,
 ) -> int:
     """Run the guest that `keys` describe, as a Guest has them, and give the exit status."""
-    guest = Guest(
-        **{
-            key: list(value) if isinstance(value, tuple) else value
-            for key, value in keys.items()
-            if value not in ((), {})
-        }
-    )
+    given: dict[str, Any] = {key: list(value) if isinstance(value, tuple) else value for key, value in keys.items()}
+    guest = Guest(**{key: value for key, value in given.items() if value not in ([], {})})
     check_writable(json_file, core, scenario_file, inputs=[guest.program, guest.call, guest.snippet_file])
     if scenario_file and os.path.lexists(scenario_file) and not force:
         raise InputError(f"{scenario_file} exists: choose another name, or pass --force to overwrite it")
     guest, source = guest.with_code_inline(), {"name": guest.snippet_file} if guest.snippet_file else {}
     specs = [spec for each in cpus for spec in each.split(",")]
-    cores = guest.cores(specs) if specs else []
+    cores = guest.cores_for(specs) if specs else []
     stdin = SharedInput() if guest.program and (len(cores) > 1 or scenario_file) else None
     report_to_stderr = bool(guest.program) or json_file == "-"
     guest_stdout = sys.stderr if json_file == "-" else sys.stdout  # JSON on standard output stands alone
 
     if len(cores) > 1:
-        if core or trace or guest.writes_host:
-            raise click.UsageError("--core, --trace and :rw mounts need a single core, as several runs would collide.")
+        if core or trace or gdb is not None or guest.writes_host:
+            raise click.UsageError(
+                "--core, --trace, --gdb and :rw mounts need a single core, as several runs would collide."
+            )
         reports = _run_on_several(guest, cores, stdin, source)
         _show_outputs(reports, guest_stdout.fileno())
         _show_table(reports, report_to_stderr)
@@ -57,7 +55,12 @@ def launch(
         status = next((each.status for each in reports if each.interrupted), int(any(each.status for each in reports)))
     else:
         streams = {"stdin": stdin.reader() if stdin else 0, "stdout": guest_stdout.fileno(), "stderr": 2}
-        report = guest.run(cores[0] if cores else None, core=core, trace=trace, **source, **streams)
+        extra: dict[str, Any] = {"core": core, "trace": trace, "progress": sys.stderr.isatty() and gdb is None}
+        if gdb is not None:
+            from emusandbox.gdb import Debugger
+
+            extra["instruments"] = [Debugger(gdb)]
+        report = guest.run(cores[0] if cores else None, **extra, **source, **streams)
         if not guest.program or _worth_showing(report):
             show(report.text, report_to_stderr)
         write_json(json_file, report)
@@ -69,7 +72,9 @@ def launch(
 
 
 def _worth_showing(report: Report) -> bool:
-    return any((report.fault, report.unsupported, report.findings, report.children, report.discarded_writes))
+    return any(
+        (report.fault, report.unsupported, report.findings, report.children, report.discarded_writes, report.changes)
+    )
 
 
 def _run_on_several(guest: Guest, cores: list[Core], stdin: SharedInput | None, extra: dict[str, Any]) -> list[Report]:

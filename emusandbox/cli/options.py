@@ -59,7 +59,21 @@ execution = combine(
     ),
     click.option("--core", metavar="FILE", help="Write an ELF core file if the guest faults or hangs."),
     click.option(
-        "--trace", multiple=True, metavar="WHAT", help="Trace `syscalls` or `instructions` on standard error."
+        "--trace", multiple=True, metavar="WHAT", help="Trace `syscalls`, `calls` or `instructions` on standard error."
+    ),
+    click.option(
+        "--stub", "stubs", multiple=True, metavar="FUNCTION=VALUE", callback=pairs, help="Make a function just return."
+    ),
+    click.option(
+        "--patch",
+        "patches",
+        multiple=True,
+        metavar="ADDRESS=ASSEMBLY",
+        callback=pairs,
+        help="Replace the code at an address, or at FUNCTION+OFFSET.",
+    ),
+    click.option(
+        "--gdb", type=click.IntRange(0, 65535), metavar="PORT", help="Wait for gdb on 127.0.0.1; 0 is any port."
     ),
     click.option("--save-scenario", "scenario_file", metavar="FILE", help="Keep this run as a regression test."),
     click.option("--force", is_flag=True, help="Let --save-scenario overwrite its file."),

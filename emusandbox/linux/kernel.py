@@ -41,7 +41,7 @@ class Kernel:
     memory_limit = limits.MEMORY
 
     def __init__(self, abi: Abi, journal: Journal, observer: Observer, seed: int = 0) -> None:
-        self.journal, self.observer, self._seed = journal, observer, seed
+        self.abi, self.journal, self.observer, self._seed = abi, journal, observer, seed
         self.alignment = abi.alignment
         self.clock = Clock()
         self.clock.running = self.time_in_slice
@@ -117,8 +117,10 @@ class Kernel:
     def close(self) -> None:
         """Drop whatever still runs."""
         for process in self.processes.values():
-            if process.threads:
+            if process.threads and process.arguments:
                 process.space.release()
+        if hasattr(self, "files"):
+            self.files.close()
         self.processes.clear()
         self.threads.clear()
 

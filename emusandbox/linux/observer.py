@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from emusandbox.linux.siginfo import SignalInfo
-from emusandbox.machine import Context
 
 if TYPE_CHECKING:
     from emusandbox.linux.thread import Thread
@@ -14,10 +13,11 @@ __all__ = ["Observer"]
 class Observer:
     """Each method is called while the thread's state is there to be looked at."""
 
-    def signalled(self, thread: "Thread", info: SignalInfo) -> None:
-        """A signal is about to take effect."""
+    def signalled(self, thread: "Thread", info: SignalInfo) -> bool:
+        """A signal is about to take effect. It does only if this returns True."""
+        return True
 
-    def handler_entered(self, thread: "Thread", info: SignalInfo, frame: int, interrupted: Context) -> None:
+    def handler_entered(self, thread: "Thread", info: SignalInfo, frame: int) -> None:
         """A thread is at the start of a handler."""
 
     def handler_returned(self, thread: "Thread", frame: int) -> None:
@@ -31,6 +31,9 @@ class Observer:
 
     def loaded(self, thread: "Thread") -> None:
         """A thread is at the first instruction of a new program."""
+
+    def mapped_code(self, thread: "Thread") -> None:
+        """A thread has mapped code from a file."""
 
     def unimplemented(self, thread: "Thread", what: str) -> None:
         """A system call is about to fail because we do not emulate it."""

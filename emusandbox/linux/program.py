@@ -25,6 +25,7 @@ __all__ = ["AT_BASE", "AT_ENTRY", "AT_HWCAP", "CannotExecute", "execute"]
 _AT_PHDR, _AT_PHENT, _AT_PHNUM, _AT_PAGESZ, AT_BASE, _AT_FLAGS, AT_ENTRY = range(3, 10)
 _AT_UID, _AT_EUID, _AT_GID, _AT_EGID, _AT_PLATFORM, AT_HWCAP, _AT_CLKTCK = range(11, 18)
 _AT_SECURE, _AT_RANDOM, _AT_HWCAP2, _AT_EXECFN = 23, 25, 26, 31
+_SMALLEST_STACK = 128 << 10
 _SCRIPT_DEPTH, _SCRIPT_LINE = 4, 256
 
 
@@ -47,7 +48,7 @@ def execute(
     abi = abi_of(find_core(abi.core, elf.architecture))
     interpreter = _interpreter(thread, elf, path)
     process = thread.process
-    space = Space(abi, process.limits[RLIMIT_STACK][0], elf.executable_stack)
+    space = Space(abi, max(process.limits[RLIMIT_STACK][0], _SMALLEST_STACK), elf.executable_stack)
     try:
         alone = elf.kind == "shared" and not interpreter  # such as ld.so, which must leave room for what it loads
         bias = _map(thread, space, file, elf, None if alone else abi.pie_base)
@@ -171,7 +172,7 @@ def _fill_stack(
     abi, memory = space.abi, space.machine.memory
     strings = [*arguments, *environment, path]
     size = sum(len(string) + 1 + abi.word_size for string in strings)
-    if size > max(len(space.stack) // 4, 24 * PAGE_SIZE):
+    if size > len(space.stack) // 4:
         raise CannotExecute(errno.E2BIG, InputError("the arguments and variables are too long; pass them in a file"))
     position = abi.stack_top - abi.word_size
 

@@ -96,9 +96,11 @@ def deliver(thread: "Thread") -> None:
         action = process.actions[info.number]
         if is_ignored(process, info.number):
             continue
-        process.kernel.observer.signalled(thread, info)
         if action.handler != SIG_DFL:
             thread.interrupt_wait(restart=bool(action.flags & siginfo.SA_RESTART))
+        if not process.kernel.observer.signalled(thread, info):
+            continue
+        if action.handler != SIG_DFL:
             _enter_handler(thread, info, action)
         elif bit(info.number) & _STOPPING:
             process.stop(info.number)
@@ -112,7 +114,6 @@ def _enter_handler(thread: "Thread", info: SignalInfo, action: Action) -> None:
     if action.flags & siginfo.SA_ONSTACK and thread.signal_stack and not thread.on_signal_stack:
         top = thread.signal_stack.stop
     interrupted_mask = thread.mask if thread.saved_mask is None else thread.saved_mask
-    context = thread.machine.save()
     try:
         frame = process.abi.push_frame(thread, info, action, top, interrupted_mask)
     except BadAddress as bad:
@@ -128,7 +129,7 @@ def _enter_handler(thread: "Thread", info: SignalInfo, action: Action) -> None:
         process.actions[info.number] = action._replace(handler=SIG_DFL)
     if thread.disarms_signal_stack:
         thread.signal_stack, thread.disarms_signal_stack = range(0), False
-    kernel.observer.handler_entered(thread, info, frame, context)
+    kernel.observer.handler_entered(thread, info, frame)
 
 
 def signalfd_record(info: SignalInfo) -> bytes:

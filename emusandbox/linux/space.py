@@ -1,6 +1,7 @@
 """An address space as the kernel manages it: where new memory goes, the heap and the stack."""
 
 import copy
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from emusandbox.linux import errno, limits, siginfo
@@ -33,6 +34,7 @@ class Space:
         self.executable_stack = bool(executable_stack or (executable_stack is None and self.reads_execute))
         self.entries: list[int] = []  # where its programs start
         self.labels = dict(abi.labels)
+        self.hooks: dict[int, Callable[[Thread], None]] = {}  # what the run loop does at an address
         self.placed_modules: list[Module] = []
         self.read_only_files: set[object] = set()  # those mapped shared from a descriptor that cannot write
         self.stack = range(abi.stack_top, abi.stack_top)
@@ -48,6 +50,7 @@ class Space:
     def fork(self) -> "Space":
         child = copy.copy(self)
         child.machine, child.users, child.holder = self.machine.fork(), 0, None
+        child.hooks = dict(self.hooks)
         return child
 
     def release(self) -> None:
@@ -61,7 +64,7 @@ class Space:
     def grow_stack(self, limit: int) -> None:
         """Map all that the stack may grow to. Pages cost nothing until they are touched."""
         memory, stack = self.machine.memory, self.stack
-        start = max(stack.stop - page_floor(max(limit, 32 * PAGE_SIZE)), self.ceiling + (1 << 20))
+        start = max(stack.stop - page_floor(max(limit, 2 * PAGE_SIZE)), self.ceiling + (1 << 20))
         if not memory.can_map(start, stack.start):
             return
         if start < stack.start and not memory.overlapping(start, stack.start):

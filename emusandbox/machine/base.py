@@ -1,11 +1,12 @@
 """What every architecture's machine shares: running in slices, checking code as it is translated, and recycling."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import ClassVar, NamedTuple, Self
 
 from emusandbox.cpus import Core
+from emusandbox.errors import InputError
 from emusandbox.machine import stops
 from emusandbox.machine.engine import Block, Engine, Exit, Target
 from emusandbox.machine.memory import AddressSpace, PageTables
@@ -46,6 +47,7 @@ class Machine(ABC):
 
     _target: ClassVar[Target]
     _physical_size: ClassVar[int]
+    _float_layout: ClassVar[Mapping[str, slice]]  # where `float_state` has each register
     general: memoryview  # live, by hardware number; the pc is not to be written through it
 
     def __init__(self, core: Core, model: int, virtually_tagged: bool = False) -> None:
@@ -140,23 +142,45 @@ class Machine(ABC):
         self.probes.discard(address)
         self.memory.forget_code(address, address + 1)
 
-    def watch_blocks(self, callback: Callable[[int, int], None] | None) -> None:
-        """Call back with the address and size of each block as it starts, or stop doing so. Not while running.
+    def watch_blocks(self, callbacks: Sequence[Callable[[int, int], None]]) -> None:
+        """Call these with the address and size of each block as it starts. Not to be changed while running.
 
-        The callback can read the general registers and `state`, but the pc and the flags may be out of date.
+        A callback can read the general registers and `state`, but the pc and the flags may be out of date.
         """
-        self._watching = callback is not None
-        if callback is not None:
-            self._engine.on_notification = lambda block: callback(block >> 16, block & 0xFFFF)
-        self._engine.forget_all_code()
+        if bool(callbacks) != self._watching:
+            self._watching = bool(callbacks)
+            self._engine.forget_all_code()
 
-    @contextmanager
-    def watching_blocks(self, callback: Callable[[int, int], None]) -> Iterator[None]:
-        self.watch_blocks(callback)
-        try:
-            yield
-        finally:
-            self.watch_blocks(None)
+        def notify(block: int) -> None:
+            for callback in callbacks:
+                callback(block >> 16, block & 0xFFFF)
+
+        self._engine.on_notification = notify
+
+    def register_name(self, name: str) -> str:
+        """The name that `get` and `set` know a register by."""
+        with suppress(KeyError):
+            self.get(lower := name.strip().lower())
+            return lower
+        return self.core.architecture.register(name)
+
+    def set_checked(self, name: str, value: int) -> None:
+        """Set a register that a user has named."""
+        name = self.register_name(name)
+        bits = self._width(name)
+        if not isinstance(value, int) or not -(1 << bits - 1) <= value < 1 << bits:
+            raise InputError(f"{name} holds a {bits}-bit integer, and {value!r} is not one")
+        self.set(name, value % (1 << bits))
+
+    def float_registers(self, state: bytes | None = None) -> dict[str, int]:
+        """The floating-point registers by name: now, or in an earlier `float_state`."""
+        data = self.float_state if state is None else state
+        return {name: int.from_bytes(data[at], "little") for name, at in self._float_layout.items()}
+
+    def code_at(self, address: int) -> bytes:
+        """An instruction and some of what follows it."""
+        code = self.memory.peek(address, _LONGEST_INSTRUCTION)
+        return code or (self.memory.peek(address, -address % PAGE_SIZE) or b"").ljust(_LONGEST_INSTRUCTION, b"\0")
 
     def forget_history(self) -> None:
         """Drop all translated code, and whatever running it has taught the machine."""
@@ -193,6 +217,10 @@ class Machine(ABC):
 
     @abstractmethod
     def set(self, name: str, value: int) -> None: ...
+
+    @abstractmethod
+    def return_address(self) -> tuple[int, int]:
+        """If a function has just been entered: where it returns to, and its caller's stack pointer."""
 
     @abstractmethod
     def jump(self, pointer: int) -> None:
@@ -303,18 +331,17 @@ class Machine(ABC):
             return None
         changed, flushed = found
         start, state = address, self.state
-        while start + (length := self._isa.length(self._code_at(start), state)) <= changed:
+        while start + (length := self._isa.length(self.code_at(start), state)) <= changed:
             start += length
         return stops.StaleCode(start, flushed[start - address :][:length])
 
-    def _code_at(self, address: int) -> bytes:
-        """An instruction and some of what follows it."""
-        code = self.memory.peek(address, _LONGEST_INSTRUCTION)
-        return code or (self.memory.peek(address, -address % PAGE_SIZE) or b"").ljust(_LONGEST_INSTRUCTION, b"\0")
+    def _width(self, name: str) -> int:
+        general = name in self.core.architecture.registers
+        return 8 * self.general.itemsize if general else {"s": 32, "d": 64, "f": 32}.get(name[0], 128)
 
     def _refusal(self) -> Stop:
         """What it means that the engine will not run the instruction at the pc."""
-        code, state = self._code_at(self.pc), self.state
+        code, state = self.code_at(self.pc), self.state
         if self._isa.verdict(self.core, code, state) == "runs":
             return stops.Unsupported(f"the {self.core.title} has this instruction, but the engine cannot run it")
         return stops.Undefined(code[: self._isa.length(code, state)])

@@ -1,7 +1,7 @@
 """A guest's address space: its mappings, their bytes, and the page tables that make the CPU respect them."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Protocol
 
 from emusandbox.errors import InputError
@@ -103,6 +103,17 @@ class AddressSpace(Layout):
         self._check(address, len(data), 0)
         self.raw(address, len(data))[:] = data
         self.flush_code(address, address + len(data))
+
+    def restore(self, pages: dict[int, bytes], pieces: Iterable[tuple[int, bytes]]) -> None:
+        """Set whole private pages, and then pieces of them, as if they had just been mapped so."""
+        for page, data in pages.items():
+            self.raw(page, PAGE_SIZE)[:] = data
+        for address, data in pieces:
+            self.raw(address, len(data))[:] = data
+        for page in pages:
+            self.icache.flushed[page] = self.raw(page, PAGE_SIZE).tobytes()
+            if page in self.translated:
+                self._engine.forget_code(*self._physical_range(page, page + PAGE_SIZE))
 
     def flush_code(self, start: int, end: int) -> None:
         """Make the instruction cache agree with memory."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from emusandbox.report.types import (
     FAULT_KINDS,
     FINDING_KINDS,
+    Change,
     Fault,
     Finding,
     Fold,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FAULT_KINDS",
     "FINDING_KINDS",
+    "Change",
     "Fault",
     "Finding",
     "Fold",

@@ -7,7 +7,19 @@ from msgspec import Struct
 __all__ = ["encode"]
 
 _HEX_FIELDS = frozenset(
-    {"address", "end", "function_start", "initial_registers", "linked_pc", "offset", "pc", "registers", "sp", "start"}
+    {
+        "address",
+        "end",
+        "float_result",
+        "function_start",
+        "initial_registers",
+        "linked_pc",
+        "offset",
+        "pc",
+        "registers",
+        "sp",
+        "start",
+    }
 )
 _PYTHON_ONLY = frozenset({"stdout", "stderr"})
 

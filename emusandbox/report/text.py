@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from emusandbox.report.page import BOLD, DIM, GREEN, RED, YELLOW, Page, count_of
 from emusandbox.report.sections import add_code, add_registers, add_stack, describe_region, own_frame
-from emusandbox.report.types import Fault, Finding, Report
+from emusandbox.report.types import Change, Fault, Finding, Report
 
 __all__ = ["ending", "render"]
 
@@ -38,6 +38,7 @@ def render(report: Report, color: bool) -> str:
     _add_rest(page, findings)
     _add_handled(page, report.handled)
     _add_discarded_writes(page, report.discarded_writes)
+    _add_alterations(page, report.changes)
     for note in report.notes:
         page.heading(f"Note: {note}", "")
     return str(page)
@@ -121,6 +122,10 @@ def _add_changes(page: Page, report: Report) -> None:
         page.heading("Registers that changed")
         for name, value in changed.items():
             page.line(f"{value:#010x}  {value:<10}  was {before.get(name, 0):#x}", f"  {name:<5}")
+    if report.float_result is not None and 1e-30 < abs(report.double) < 1e30:
+        page.line(f"As a double, the result is {report.double}", "  ", DIM)
+    elif report.float_result is not None and 1e-30 < abs(report.float32) < 1e30:
+        page.line(f"As a float, the result is {report.float32:.7g}", "  ", DIM)
     rows = [
         f"{address + start:#010x}  {data[start : start + _BYTES_PER_ROW].hex(' ')}"
         for address, data in report.memory.items()
@@ -151,6 +156,17 @@ def _add_handled(page: Page, faults: Sequence[Fault]) -> None:
         page.field(fault.signal or "", fault.explanation)
         page.field("", f"in {own_frame(fault) or hex(fault.pc)}, {count_of(fault.count, 'time')}")
     _add_rest(page, faults)
+
+
+def _add_alterations(page: Page, changes: Sequence[Change]) -> None:
+    if changes:
+        page.heading("The guest was changed", YELLOW)
+    for change in changes:
+        if change.address is None and change.kind != "syscall":
+            effect = "NOT applied: the guest never loaded it"
+        else:
+            effect = f"at {change.address:#x}" if change.calls is None else f"called {count_of(change.calls, 'time')}"
+        page.field(change.kind, f"{change.target}{f' = {change.value}' if change.value else ''}, {effect}")
 
 
 def _add_discarded_writes(page: Page, paths: Sequence[str]) -> None:

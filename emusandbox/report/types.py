@@ -1,6 +1,7 @@
 """What a run comes to. docs/report.md is the contract: fields are added, never renamed, and unknown is None."""
 
 import builtins
+import struct
 from signal import Signals
 from typing import Literal
 
@@ -14,6 +15,7 @@ __all__ = [
     "FINDING_KINDS",
     "HANG_STATUS",
     "HAZARD_STATUS",
+    "Change",
     "Fault",
     "Finding",
     "Fold",
@@ -156,6 +158,16 @@ class Thread(Stack, kw_only=True):
     registers: dict[str, int] = {}
 
 
+class Change(Struct, kw_only=True):
+    """Something that the user had altered in the guest."""
+
+    kind: str  # "stub", "patch", "hook" or "syscall"
+    target: str
+    value: str | None = None
+    address: int | None = None  # None if the target was never found
+    calls: int | None = None
+
+
 class Report(Struct, kw_only=True):
     schema: int = 1
     cpu: str
@@ -173,6 +185,8 @@ class Report(Struct, kw_only=True):
     registers: dict[str, int] = {}  # at the end of a snippet or call
     initial_registers: dict[str, int] = {}  # at its start
     memory: dict[int, bytes] = {}  # the runs of bytes that a snippet or call changed
+    float_result: int | None = None  # of a call: the 64 bits that hold its result if that is a float or a double
+    changes: list[Change] = []
     threads: list[Thread] = []
     mappings: list[Region] = []
     discarded_writes: list[str] = []  # guest paths
@@ -185,6 +199,16 @@ class Report(Struct, kw_only=True):
     def hazards(self) -> list[Finding]:
         """The findings that fail the run."""
         return [finding for finding in self.findings if finding.hazard and not finding.allowed]
+
+    @property
+    def double(self) -> float:
+        """What a called function returned, if that is a double."""
+        return float(struct.unpack("<d", (self.float_result or 0).to_bytes(8, "little"))[0])
+
+    @property
+    def float32(self) -> float:
+        """What a called function returned, if that is a float."""
+        return float(struct.unpack_from("<f", (self.float_result or 0).to_bytes(8, "little"))[0])
 
     @property
     def status(self) -> int:

@@ -131,13 +131,13 @@ def _cases(path: Path, variant: str | None, specs: list[str], layers: list[_Vari
     guest = _guest(layers).moved(move)
     if guest.program and not guest.directory:
         guest.directory = str(path.resolve().parent)
-    cores = guest.cores([move_core(spec, move) for spec in specs])
+    cores = guest.cores_for([move_core(spec, move) for spec in specs])
     expected: dict[Core, list[Expectation]] = {core: [] for core in cores}
     for expectations in filter(None, (layer.expect for layer in layers)):
         for each in expected.values():
             each.append(expectations)
         for spec, expectation in expectations.on.items():
-            for core in guest.cores([move_core(spec, move)]):
+            for core in guest.cores_for([move_core(spec, move)]):
                 if core not in expected:
                     raise InputError(f"something is expected on {spec}, which is not in `cores`: add it there")
                 expected[core].append(expectation)

@@ -1,7 +1,5 @@
 """A guest and its inputs, as plain data: what a command line or a scenario file asks to have run."""
 
-import mmap
-import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +12,7 @@ import emusandbox
 from emusandbox.cpus import ARCHITECTURES, Architecture, Core, all_cores, find_core
 from emusandbox.errors import InputError
 from emusandbox.loaders.elf import read_elf
+from emusandbox.loaders.host_files import read_program
 from emusandbox.report import Report
 from emusandbox.scenario.values import Number, parse_argument, parse_hex, parse_number
 
@@ -56,6 +55,8 @@ class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
     env: dict[str, str] | None = None
     registers: dict[str, Number] | None = None
     memory: dict[str, str] | None = None
+    stubs: dict[str, Number] | None = None
+    patches: dict[str, str] | None = None
 
     def check(self) -> None:
         """Refuse keys that contradict each other or would be ignored."""
@@ -93,7 +94,7 @@ class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
             return replace(self, snippet_file=None, snippet=source.replace("\r\n", "\n"))
         return replace(self, snippet_file=None, snippet=source.hex(" "), form="hex")
 
-    def cores(self, specs: Sequence[str]) -> list[Core]:
+    def cores_for(self, specs: Sequence[str]) -> list[Core]:
         """The cores that some names stand for, where "all" is every core of the guest's architecture."""
         architecture = self._architecture()
         cores: list[Core] = []
@@ -106,13 +107,22 @@ class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
         """Run it on a core, or on one that fits. `extra` goes to the Sandbox's method."""
         options = {key: getattr(self, key) for key in ("budget", "timeout", "allow", "alignment", "root", "seed")}
         options = {key: value for key, value in options.items() if value is not None}
-        with emusandbox.Sandbox(core) as box:
-            if self.program:
-                return self._run_program(box, self.program, options | extra)
-            if self.call and self.function:
-                return box.call(self.call, self.function, *map(parse_argument, self.args or ()), **options | extra)
-            name = {"name": self.snippet_file} if self.snippet_file else {}
-            return self.with_code_inline()._run_snippet(box, options | name | extra)
+        if self.stubs:
+            options["stubs"] = {
+                _place(name): parse_number(value, f"the stub {name}") for name, value in self.stubs.items()
+            }
+        if self.patches:
+            options["patches"] = {_place(place): source for place, source in self.patches.items()}
+        try:
+            with emusandbox.Sandbox(core) as box:
+                if self.program:
+                    return self._run_program(box, self.program, options | extra)
+                if self.call and self.function:
+                    return box.call(self.call, self.function, *map(parse_argument, self.args or ()), **options | extra)
+                name = {"name": self.snippet_file} if self.snippet_file else {}
+                return self.with_code_inline()._run_snippet(box, options | name | extra)
+        except emusandbox.Interrupted as interrupted:
+            return interrupted.report
 
     def _run_program(self, box: "emusandbox.Sandbox", program: str, options: dict[str, Any]) -> Report:
         stdin = parse_hex(self.stdin_hex, "stdin_hex") if self.stdin_hex else (self.stdin or "").encode()
@@ -137,10 +147,13 @@ class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
 
     def _architecture(self) -> Architecture | None:
         path = self.program or self.call
-        if not path or not os.path.isfile(path) or not os.path.getsize(path):  # running it will say what is wrong
-            return None
-        with open(path, "rb") as file:
-            return read_elf(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), path).architecture
+        if path:
+            return read_elf(read_program(path, self.root), path).architecture
+        return ARCHITECTURES["arm"] if self.thumb else None
+
+
+def _place(text: str) -> str | int:
+    return parse_number(text, "an address") if text[:1].isdigit() else text
 
 
 def move_core(spec: str, move: Callable[[str], str]) -> str:

@@ -57,8 +57,16 @@ class Symbols:
         binary, bias = self._binary_at(address)
         return list(binary.source_at(address - bias)) if binary else []
 
-    def lookup(self, name: str) -> int | None:
+    def is_resolver(self, pointer: int) -> bool:
+        """Whether a code pointer is that of an indirect function's resolver."""
+        binary, bias = self._binary_at(pointer)
+        address = self._snapshot.core.architecture.split(pointer - bias)[0]
+        return binary is not None and any(address in table.resolvers() for table in binary.tables)
+
+    def lookup(self, name: str, first: Module | None = None) -> int | None:
         """The code pointer or address that a symbol stands for. A C++ or Rust function goes by either name."""
+        if first and (binary := self._binary(first)) and (own := binary.lookup(name)) is not None:
+            return own + first.bias
         for value in self._definitions(name):
             return value
         for module in self.modules:

@@ -4,7 +4,7 @@ import re
 
 from emusandbox.loaders.elf import Elf
 
-__all__ = ["build_attributes", "declared_features", "hard_float", "unsupported"]
+__all__ = ["build_attributes", "declared_features", "hard_float", "interpreter", "unsupported"]
 
 _SHT_ARM_ATTRIBUTES = 0x70000003
 _EF_ARM_ABI_FLOAT_HARD = 0x400
@@ -40,6 +40,12 @@ def unsupported(flags: int, os_abi: int) -> str | None:
 def hard_float(elf: Elf) -> bool:
     # Only the linker sets the flag, and only since 2012.
     return bool(elf.flags & _EF_ARM_ABI_FLOAT_HARD) or build_attributes(elf).get(_VFP_ARGS) == 1
+
+
+def interpreter(elf: Elf, musl: bool) -> str:
+    if musl:
+        return f"/lib/ld-musl-arm{'hf' * hard_float(elf)}.so.1"
+    return "/lib/ld-linux-armhf.so.3" if hard_float(elf) else "/lib/ld-linux.so.3"
 
 
 def declared_features(elf: Elf) -> frozenset[str] | None:

@@ -49,6 +49,7 @@ class FileSystem:
         self.journal = journal
         self.user = (uid, gid)
         self.stopping: Callable[[], bool] = bool  # true once the run is to end, so that a stuck write gives up
+        self.before_output: Callable[[], object] = bool  # called before each write to one of our own streams
         self.space = Space(overlay_limit)
         self.paged: WeakSet[RegularFile] = WeakSet()
         self.terminal: HostTerminal | None = None  # if a standard stream is one

@@ -117,6 +117,7 @@ class _OpenHostStream(OpenFile):
         return data
 
     def write(self, data: Bytes) -> int:
+        self.inode.volume.files.before_output()
         self._journal.do(self._descriptor, self.inode.write, data)
         return len(data)
 

@@ -116,6 +116,8 @@ def mmap(thread: "Thread", hint: int, size: int, protection: int, how: int, fd: 
     else:
         thread.space.read_only_files.discard(inode)
     thread.memory.map(mapping, data, pages)
+    if protection & EXECUTE:
+        thread.kernel.observer.mapped_code(thread)
     return start
 
 

@@ -60,6 +60,7 @@ def _of_interest(core: Core, state: str) -> Patterns:
 class ArmMachine(Machine):
     _target = ARM
     _physical_size = 1 << 32
+    _float_layout = {f"d{n}": slice(8 * n, 8 * n + 8) for n in range(32)} | {"fpscr": slice(256, 260)}
 
     def __init__(self, core: Core) -> None:
         model = next(model for level, model in MODELS.items() if core.has(level))
@@ -105,6 +106,9 @@ class ArmMachine(Machine):
     def registers(self) -> dict[str, int]:
         return self._registers.all()
 
+    def return_address(self) -> tuple[int, int]:
+        return self.general[14], self.general[13]
+
     def jump(self, pointer: int) -> None:
         self.general[15], self._words[_THUMB], self._words[_IT] = pointer & 0xFFFFFFFE, pointer & 1, 0
         self._clear_exclusive()
@@ -117,7 +121,7 @@ class ArmMachine(Machine):
         self._relaxed.clear()
 
     def finish_unaligned(self, stop: stops.Unaligned, fix_up: bool) -> stops.MemoryFault | None:
-        code = self._code_at(self.pc)
+        code = self.code_at(self.pc)
         transfer = None if stop.access == "execute" else self._transfer(code)
         if transfer is None:
             self.resume_at(self.pc & ~3)
@@ -186,7 +190,7 @@ class ArmMachine(Machine):
         return pair is not None and pair[1] >> 3 == 0x1E and pair[3] >> 3 in (0x1D, 0x1F)
 
     def _after_trap(self) -> Stop | None:
-        code, state = self._code_at(self.pc), self.state
+        code, state = self.code_at(self.pc), self.state
         if state == "arm" and self.pc & 2:
             return stops.Unaligned(self.pc, "execute", "traps" if self.core.has("v8") else "unpredictable", False)
         word, length = word_of(code, state), self._isa.length(code, state)
@@ -216,7 +220,7 @@ class ArmMachine(Machine):
         if number != _DATA_ABORT:
             return self._refusal()
         write = self._words[ArmState.SYNDROME // 4] & _WAS_WRITE
-        code = self._code_at(self.pc)
+        code = self.code_at(self.pc)
         if self._words[ArmState.FAULT_STATUS // 4] & _FAULT_KIND != _ALIGNMENT_FAULT:
             self._recover_base(code, address)
             return stops.MemoryFault(address, "write" if write else "read")

@@ -1,0 +1,107 @@
+"""What users call. docs/python.md is the manual."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self, Unpack
+
+from emusandbox.cpus import Core, find_core
+from emusandbox.loaders.snippet import Form, load_snippet
+from emusandbox.report import Report
+from emusandbox.sandbox.bench import Bench
+from emusandbox.sandbox.hooks import Hook
+from emusandbox.sandbox.investigation import investigate
+from emusandbox.sandbox.options import Keywords, Options, Path
+from emusandbox.sandbox.programs import ProgramJob
+from emusandbox.sandbox.snippets import SnippetJob
+
+if TYPE_CHECKING:
+    from emusandbox.sandbox.calls import CallArgument
+
+__all__ = ["Sandbox", "run"]
+
+_SNIPPET_CORE = "cortex-a15"  # the 32-bit core that runs the most
+
+
+class Sandbox:
+    """Runs guests on one core, or without one on a core that fits each. Nothing of one guest reaches the next."""
+
+    def __init__(self, cpu: Path | Core | None = None) -> None:
+        self._spec = cpu if cpu is None or isinstance(cpu, Core) else os.fspath(cpu)
+        self.core = find_core(cpu) if cpu else None
+        self._bench = Bench()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._bench.close()
+
+    def run(
+        self,
+        program: Path,
+        args: Sequence[Path] = (),
+        *,
+        root: Path | None = None,
+        mounts: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        **options: Unpack[Keywords],
+    ) -> Report:
+        """The report of running a Linux program."""
+        return investigate(ProgramJob(self._spec, program, args, root, mounts, env, cwd), Options(**options))
+
+    def snippet(
+        self,
+        code: str | bytes | bytearray,
+        *,
+        form: Form = "auto",
+        thumb: bool | None = None,
+        at: int | None = None,
+        entry: int | str | None = None,
+        registers: Mapping[str, int] | None = None,
+        memory: Mapping[int, bytes] | None = None,
+        functions: Mapping[str | int, Hook] | None = None,
+        name: str = "the snippet",
+        **options: Unpack[Keywords],
+    ) -> Report:
+        """The report of running raw code: bytes, assembly, or a listing from objdump or gdb."""
+        core = find_core(self._spec or _SNIPPET_CORE, "arm") if thumb or not self.core else self.core
+        supplied = [each for each in functions if isinstance(each, str)] if functions else ()
+        image = load_snippet(code, core, form, thumb, at, entry, name, supplied)
+        job = SnippetJob(core, image, registers or {}, memory or {}, functions or {})
+        settings = Options(**options) if options else None
+        plain = settings is None or not (settings.trace or settings.alters_guest)
+        report = self._bench.attempt(job, settings.budget if settings else None) if plain else None
+        return report or investigate(job, settings or Options())
+
+    def call(
+        self,
+        file: Path,
+        function: str,
+        *args: "CallArgument",
+        root: Path | None = None,
+        functions: Mapping[str | int, Hook] | None = None,
+        **options: Unpack[Keywords],
+    ) -> Report:
+        """The report of calling one function of an object, a shared library or a program."""
+        from emusandbox.sandbox.calls import CallJob
+
+        return investigate(CallJob(self._spec, file, function, args, root, functions or {}), Options(**options))
+
+
+def run(
+    program: Path,
+    args: Sequence[Path] = (),
+    *,
+    cpu: Path | Core | None = None,
+    root: Path | None = None,
+    mounts: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    **options: Unpack[Keywords],
+) -> Report:
+    """The report of running a Linux program on a core, by default one that fits it."""
+    return Sandbox(cpu).run(program, args, root=root, mounts=mounts, env=env, cwd=cwd, **options)

@@ -1,0 +1,177 @@
+"""One function of an object, a library or a program, as a job."""
+
+import os
+from collections.abc import Mapping, Sequence
+from stat import S_IFREG
+from typing import TYPE_CHECKING
+
+from emusandbox.cpus import Core
+from emusandbox.errors import InputError
+from emusandbox.linux.fs import RegularFile
+from emusandbox.linux.program import AT_HWCAP
+from emusandbox.linux.thread import Thread
+from emusandbox.loaders.elf import read_elf
+from emusandbox.loaders.host_files import read_program
+from emusandbox.loaders.image import Chunk
+from emusandbox.report import Report
+from emusandbox.sandbox import convention
+from emusandbox.sandbox.convention import Argument
+from emusandbox.sandbox.hooks import Hook, hook_at, stand_in
+from emusandbox.sandbox.images import DEFAULT_BUDGET, Baseline, bare_thread, end_at, exit_address, map_chunks
+from emusandbox.sandbox.job import Job, first_thread
+from emusandbox.sandbox.names import symbols_of
+from emusandbox.sandbox.options import Path
+from emusandbox.sandbox.programs import ProgramJob, core_for, installed_libraries, start_program
+from emusandbox.sandbox.session import Session
+from emusandbox.state import PAGE_SIZE, READ, WRITE, Module, page_ceiling
+
+if TYPE_CHECKING:
+    from emusandbox.loaders.libraries import Library
+
+__all__ = ["CallArgument", "CallJob"]
+
+CallArgument = Argument | str | bytes | bytearray
+_BUFFER_ALIGNMENT = 16
+
+
+class CallJob(Job):
+    """A program runs as far as `main`, and a library is loaded by the guest's ld.so, so that libc is ready."""
+
+    default_budget = 10 * DEFAULT_BUDGET
+    _baseline: Baseline | None = None
+
+    def __init__(
+        self,
+        cpu: str | Core | None,
+        file: Path,
+        function: str,
+        arguments: Sequence[CallArgument],
+        root: Path | None,
+        functions: Mapping[str | int, Hook],
+    ) -> None:
+        self._path, self._root = os.fspath(file), root if root is None else os.fspath(root)
+        self._elf = read_elf(read_program(self._path, self._root), self._path)
+        self._function, self._functions = function, functions
+        self.core, self.command = core_for(cpu, self._elf, self._path), [self._path, function]
+        for argument in arguments:
+            if not isinstance(argument, CallArgument):
+                raise InputError(f"cannot pass {argument!r}; pass a number, a str, bytes or a bytearray")
+        self._arguments = arguments
+        self._contents = [_contents(argument) for argument in arguments]  # as they were, for a replay
+        self._buffers: list[tuple[bytearray, int]] = []
+
+    def start(self, session: Session) -> None:
+        self._session = session
+        if self._elf.kind == "object":
+            self._start_object()
+            return
+        from emusandbox.loaders.libraries import Library
+
+        library = Library(self._elf, self._path) if self._elf.kind == "shared" else None
+        if library and not library.is_program:
+            thread = self._start_library(library)
+        else:
+            ProgramJob(self.core, self._path, root=self._root).start(session)
+            thread = session.process.threads[0]
+            self._stand_in(thread, {})
+        main = None if library and not library.is_program else symbols_of(session, thread).lookup("main")
+        hook_at(thread, main or thread.space.entries[0], self._divert)
+
+    def describe_end(self, thread: Thread, report: Report) -> None:
+        if self._baseline is None:
+            report.notes.append(f"The run ended before {self._function} could be called.")
+            return
+        self._baseline.describe(thread.machine, report)
+        if report.outcome == "returned":
+            report.float_result = convention.float_result(thread.machine, self._elf.hard_float)
+        for buffer, address in self._buffers:
+            buffer[:] = thread.memory.peek(address, len(buffer)) or buffer
+
+    def _start_object(self) -> None:
+        from emusandbox.loaders.objects import link
+
+        thread = bare_thread(self._session, self._function)
+        image = link(self._elf, self._path)
+        map_chunks(
+            thread.memory,
+            [each._replace(protection=thread.space.effective(each.protection)) for each in image.chunks],
+            self._path,
+        )
+        if image.thread_pointer is not None:
+            thread.machine.thread_pointer = image.thread_pointer
+            thread.process.abi.switched_to(thread.machine)
+        if not image.chunks:
+            raise InputError(f"{self._path} has no code; check how it was built")
+        first, last = image.chunks[0], image.chunks[-1]
+        thread.space.placed_modules = [Module(self._path, image.elf or b"", first.address, last.address + last.size, 0)]
+        thread.space.labels |= image.undefined
+        self._stand_in(thread, image.symbols)
+        self._session.kernel.observer.loaded(thread)
+        data = [(each.address, each.address + each.size) for each in image.chunks if each.protection & WRITE]
+        self._enter(thread, self._find(thread), data)
+
+    def _start_library(self, library: "Library") -> Thread:
+        root, mounts = (self._root, []) if self._root else installed_libraries(library.interpreter)
+        thread = first_thread(self._session, root, mounts, self._path, os.getcwd())
+        files = thread.kernel.files
+        host = library.host(files.program, [each for each in self._functions if isinstance(each, str)])
+        for path, data in host.files.items():
+            file = RegularFile(files.anonymous, S_IFREG | 0o755)
+            file.write(data, 0)
+            files.dev.attach(os.path.basename(path), file)
+        start_program(thread, file, self._path, [self._path], {})
+        thread.space.labels |= {address: name for name, address in host.symbols.items()}
+        self._stand_in(thread, host.supplied)
+        return thread
+
+    def _stand_in(self, thread: Thread, known: Mapping[str, int]) -> None:
+        for target, function in self._functions.items():
+            pointer = known.get(target) if isinstance(target, str) else target
+            if pointer is None and (pointer := symbols_of(self._session, thread).lookup(str(target))) is None:
+                raise InputError(f"{self._path} neither defines nor uses {target!r}; check the name")
+            stand_in(thread, pointer, function)
+
+    def _find(self, thread: Thread) -> int:
+        symbols = symbols_of(self._session, thread)
+        own = thread.kernel.files.program or self._path
+        module = next((each for each in symbols.modules if os.path.basename(each.path) == os.path.basename(own)), None)
+        pointer = symbols.lookup(self._function, module)
+        if pointer is None or not thread.memory.mapping_at(pointer):
+            raise InputError(f"{self._path} has no function {self._function!r}; `nm` lists those that it has")
+        self._is_resolver = symbols.is_resolver(pointer)
+        return pointer
+
+    def _divert(self, thread: Thread) -> None:
+        hook_at(thread, thread.machine.pc, None)
+        pointer = self._find(thread)
+        if not self._is_resolver:
+            self._enter(thread, pointer, [])
+            return
+        result, back = self.core.architecture.result, exit_address(thread.space) + PAGE_SIZE
+        hook_at(thread, back, lambda thread: self._enter(thread, thread.machine.get(result), []))
+        convention.enter(thread.machine, pointer, [thread.process.auxv[AT_HWCAP]], back, hard_float=False)
+
+    def _enter(self, thread: Thread, function: int, watched: list[tuple[int, int]]) -> None:
+        values: list[Argument] = []
+        self._buffers = []
+        for argument, data in zip(self._arguments, self._contents, strict=True):
+            if isinstance(argument, int | float):
+                values.append(argument)
+                continue
+            # A buffer ends near an unmapped page, so that an overrun faults.
+            size = page_ceiling(len(data) + 1)
+            address = thread.space.place(size + PAGE_SIZE) + size - len(data) & -_BUFFER_ALIGNMENT
+            map_chunks(thread.memory, [Chunk(address, data, READ | WRITE, len(data))], "[argument]")
+            values.append(address)
+            watched.append((address, address + len(data)))
+            if isinstance(argument, bytearray):
+                self._buffers.append((argument, address))
+        end_at(self._session, thread, ())
+        convention.enter(thread.machine, function, values, exit_address(thread.space), self._elf.hard_float)
+        self._baseline = Baseline(thread.machine, watched)
+
+
+def _contents(argument: CallArgument) -> bytes:
+    if isinstance(argument, str):
+        return os.fsencode(argument) + b"\0"
+    return b"" if isinstance(argument, int | float) else bytes(argument)

@@ -1,0 +1,54 @@
+"""A guest to run: a program, a snippet or a call. It can be started again, for a replay."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from emusandbox.cpus import Core
+from emusandbox.linux.fs import Directories, FileSystem, Mount, standard_streams
+from emusandbox.linux.process import Process
+from emusandbox.linux.thread import Thread
+from emusandbox.report import Report
+
+if TYPE_CHECKING:
+    from emusandbox.sandbox.session import Session
+
+__all__ = ["Job", "first_thread"]
+
+
+class Job(ABC):
+    core: Core
+    command: Sequence[str] = ()
+    default_budget: int | None = None
+
+    @abstractmethod
+    def start(self, session: "Session") -> None:
+        """Give the session its first process."""
+
+    def describe_end(self, thread: Thread, report: Report) -> None:  # noqa: B027 (a program has nothing to add)
+        """Add what the guest left behind to its report."""
+
+
+def first_thread(
+    session: "Session",
+    root: str | None = None,
+    mounts: Sequence[Mount] = (),
+    program: str | None = None,
+    cwd: str | None = None,
+) -> Thread:
+    """A process with its files and its standard streams, and no memory yet."""
+    kernel = session.kernel
+    files = kernel.files = FileSystem(
+        root,
+        mounts,
+        program,
+        cwd,
+        now=lambda: kernel.clock.realtime,
+        random=lambda size: kernel.random.randbytes(size),
+        journal=kernel.journal,
+    )
+    files.kernel, files.stopping = kernel, session.is_stopping
+    process = Process(kernel, kernel.new_pid())
+    thread = Thread(process, process.pid, "", standard_streams(files, *session.streams), Directories(files))
+    kernel.running, session.process = thread, process
+    return thread

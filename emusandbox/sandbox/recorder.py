@@ -1,0 +1,163 @@
+"""The calls that each thread has made and not left, from watching every block that it runs.
+
+A call is a block that is left with the address of its own end as the return address, so nothing has to be decoded.
+A frame is gone when control arrives at its return address, or when the stack pointer rises above it. That covers tail
+calls, longjmp and exceptions.
+"""
+
+from collections.abc import Callable, Sequence
+
+from emusandbox.linux.siginfo import SignalInfo
+from emusandbox.linux.thread import Thread
+from emusandbox.machine import stops
+from emusandbox.sandbox.instrument import Instrument
+from emusandbox.state import RecordedCall
+
+__all__ = ["CallStack", "Recorder"]
+
+_LITERALS = 12  # bytes that JITs leave between a jump and its return address
+_LARGEST_FRAME = 1 << 15  # past which a new stack pointer may be in another stack
+_NEVER = 1 << 64
+
+
+class CallStack:
+    def __init__(self, calls: Sequence[RecordedCall] = ()) -> None:
+        self.calls = list(calls)
+        self.ceilings = [call.sp for call in calls]  # a stack pointer above one has left that call
+        self.floor = 0  # in a handler on its own stack, so has one below this
+        self.block = range(0)  # the last that it started
+        self.parked: dict[int, tuple[list[RecordedCall], list[int]]] = {}  # its other stacks, by their mappings
+
+    def push(self, call: RecordedCall, ceiling: int) -> None:
+        self.calls.append(call)
+        self.ceilings.append(ceiling)
+
+    def cut(self, depth: int) -> None:
+        del self.calls[depth:], self.ceilings[depth:]
+
+
+class Recorder(Instrument):
+    def __init__(self) -> None:
+        self.stacks: dict[Thread, CallStack] = {}
+        self.on_call: Callable[[Thread, RecordedCall, int], None] | None = None  # with the new depth
+        self.on_return: Callable[[Thread, RecordedCall, int], None] | None = None
+        self._interrupted = RecordedCall(0, 0, 0)
+        self._watchers: dict[Thread, Callable[[int, int], None]] = {}
+        self.recording = True
+
+    def calls_of(self, thread: Thread) -> Sequence[RecordedCall] | None:
+        return self.stacks[thread].calls if thread in self.stacks else None
+
+    def loaded(self, thread: Thread) -> None:
+        self.restart(thread, ())
+
+    def restart(self, thread: Thread, calls: Sequence[RecordedCall] | None) -> None:
+        """Take a thread to be in these calls, or in unknown ones."""
+        self.stacks.pop(thread, None)
+        self._watchers.pop(thread, None)
+        if calls is not None and self.recording:
+            self.stacks[thread] = CallStack(calls)
+
+    def cloned(self, parent: Thread, child: Thread, same_stack: bool) -> None:
+        self.restart(child, self.calls_of(parent) if same_stack else ())
+
+    def ending(self, thread: Thread, info: SignalInfo | None) -> None:
+        for each in thread.process.threads:
+            self.restart(each, None)
+
+    def resuming(self, thread: Thread) -> int | None:
+        if thread in self.stacks and thread not in self._watchers:
+            self._watchers[thread] = self._watcher(thread, self.stacks[thread])
+        self.on_block = self._watchers.get(thread, _ignore) if self.recording else None
+        return None
+
+    def stopped(self, thread: Thread, stop: stops.Stop) -> None:
+        if watcher := self._watchers.get(thread):
+            stack, pc = self.stacks[thread], thread.machine.pc
+            if isinstance(stop, stops.Paused) or pc not in stack.block:
+                watcher(pc, 0)
+            stack.block = range(0)
+
+    def signalled(self, thread: Thread, info: SignalInfo) -> bool:
+        machine = thread.machine
+        self._interrupted = RecordedCall(machine.core.architecture.join(machine.pc, machine.state), thread.sp, 0, True)
+        return True
+
+    def handler_entered(self, thread: Thread, info: SignalInfo, frame: int) -> None:
+        if stack := self.stacks.get(thread):
+            resume, sp = thread.machine.return_address()
+            stack.push(self._interrupted, sp)
+            stack.push(call := RecordedCall(resume, sp, thread.machine.pc), sp)
+            stack.floor = thread.signal_stack.start if thread.on_signal_stack else 0
+            if self.on_call:
+                self.on_call(thread, call, len(stack.calls))
+
+    def handler_returned(self, thread: Thread, frame: int) -> None:
+        if stack := self.stacks.get(thread):
+            stack.cut(max((index for index, call in enumerate(stack.calls) if call.interrupted), default=_NEVER))
+            stack.floor *= thread.on_signal_stack
+
+    def _watcher(self, thread: Thread, stack: CallStack) -> Callable[[int, int], None]:
+        machine = thread.machine
+        return_address, architecture = machine.return_address, machine.core.architecture
+        state_bits = len(architecture.states) - 1
+        pushed = 0 if architecture.link else architecture.pointer_size
+
+        def watch(address: int, size: int) -> None:
+            resume, caller_sp = return_address()
+            end, stack.block, sp = stack.block.stop, range(address, address + size), caller_sp - pushed
+            gap = (resume & ~state_bits) - end
+            if address != end and (gap == 0 or (0 < gap <= _LITERALS and _jumps_over_literals(thread, resume, end))):
+                self._call(thread, stack, RecordedCall(resume, caller_sp, address))
+            elif stack.calls and not stack.floor <= sp < stack.ceilings[-1]:
+                self._leave(thread, stack, address, sp, state_bits)
+            if not size:
+                stack.block = range(0)
+
+        return watch
+
+    def _call(self, thread: Thread, stack: CallStack, call: RecordedCall) -> None:
+        if stack.calls and stack.ceilings[-1] - call.sp > _LARGEST_FRAME:
+            _switch(thread, stack, call.sp)
+        if not stack.calls or stack.calls[-1][:2] != call[:2]:  # or it is a far jump, made with a call instruction
+            stack.push(call, call.sp)
+            if self.on_call:
+                self.on_call(thread, call, len(stack.calls))
+
+    def _leave(self, thread: Thread, stack: CallStack, address: int, sp: int, state_bits: int) -> None:
+        if sp < stack.floor:
+            self.handler_returned(thread, 0)
+            stack.floor = 0
+        elif sp > stack.ceilings[-1] and not any(call.interrupted for call in stack.calls[-64:]):
+            _switch(thread, stack, sp)
+        calls, ceilings = stack.calls, stack.ceilings
+        depth = level = len(calls)
+        while level and ceilings[level - 1] <= sp:
+            level -= 1
+            if calls[level].resume & ~state_bits == address and not calls[level].interrupted:
+                if self.on_return:
+                    self.on_return(thread, calls[level], level + 1)
+                return stack.cut(level)
+        if level < depth and ceilings[-1] < sp:  # a jump out of several frames lands in the caller of the outermost
+            stack.cut(level)
+        return None
+
+
+def _ignore(address: int, size: int) -> None:
+    pass
+
+
+def _jumps_over_literals(thread: Thread, resume: int, end: int) -> bool:
+    architecture = thread.process.core.architecture
+    address, state = architecture.split(resume)
+    code = thread.memory.peek(address - 16, 16) if architecture.link else None
+    call = architecture.isa.call_before(code, address, state) if code else None
+    return call is not None and call.address == end - 4
+
+
+def _switch(thread: Thread, stack: CallStack, sp: int) -> None:
+    """A coroutine has calls of its own. We can tell that it is one if its stack is a mapping of its own."""
+    old, new = (thread.memory.mapping_at(address - 1) for address in (stack.ceilings[-1], sp))
+    if old and new and old.start != new.start:
+        stack.parked[old.start] = stack.calls, stack.ceilings
+        stack.calls, stack.ceilings = stack.parked.pop(new.start, ([], []))

@@ -1,0 +1,113 @@
+"""Raw code as a job."""
+
+from collections.abc import Mapping
+
+from emusandbox.cpus import Core
+from emusandbox.errors import InputError
+from emusandbox.linux.space import Space
+from emusandbox.linux.thread import Thread
+from emusandbox.loaders.image import Chunk, Image
+from emusandbox.loaders.snippet import FILLERS
+from emusandbox.machine import BadAddress, stops
+from emusandbox.report import Report
+from emusandbox.sandbox.hooks import Hook, stand_in
+from emusandbox.sandbox.images import DEFAULT_BUDGET, Baseline, bare_thread, end_at, exit_address, map_chunks
+from emusandbox.sandbox.instrument import Instrument
+from emusandbox.sandbox.job import Job
+from emusandbox.sandbox.session import Session
+from emusandbox.state import EXECUTE, PAGE_SIZE, READ, WRITE, page_floor
+
+__all__ = ["SnippetJob"]
+
+_OWN_STACK = 64 << 10  # on each side of a stack pointer that the user gives
+
+
+class _Edges(Instrument):
+    """The rest of a snippet's pages is not the guest's code, so running into it is no fault of the guest's."""
+
+    def __init__(self, session: Session, image: Image) -> None:
+        self.session, self._image = session, image
+
+    def stopped(self, thread: Thread, stop: stops.Stop) -> None:
+        pc = thread.machine.pc
+        mapping = thread.memory.mapping_at(pc)
+        if not isinstance(stop, stops.Undefined) or not mapping or mapping.name != "[snippet]":
+            return
+        is_filler = stop.code in 2 * FILLERS[thread.process.core.architecture.name]
+        if is_filler and not any(pc in extent for extent in self._image.extents):
+            self.session.unsupported = f"execution reached {pc:#x}, and the snippet does not give the code there"
+            self.session.give_up("unsupported", thread)
+
+
+class SnippetJob(Job):
+    default_budget = DEFAULT_BUDGET
+
+    def __init__(
+        self,
+        core: Core,
+        image: Image,
+        registers: Mapping[str, int],
+        memory: Mapping[int, bytes],
+        functions: Mapping[str | int, Hook],
+    ) -> None:
+        self.core, self.image, self.registers, self.memory, self.functions = core, image, registers, memory, functions
+
+    def start(self, session: Session) -> None:
+        thread, image = bare_thread(session, "snippet"), self.image
+        self.map(thread.space)
+        self.set_registers(thread.space)
+        thread.space.labels |= {address: name for name, address in image.symbols.items() if name in image.functions}
+        thread.space.labels |= image.undefined
+        end_at(session, thread, image.ends)
+        for target, function in self.functions.items():
+            if isinstance(target, str) and target not in image.symbols:
+                raise InputError(f"the snippet has no {target!r} for a Python function to stand in for")
+            stand_in(thread, image.symbols[target] if isinstance(target, str) else target, function)
+        self._baseline = Baseline(thread.machine, self.watched(thread.space))
+        session.instruments.insert(0, _Edges(session, image))
+        session.kernel.observer.loaded(thread)
+
+    def describe_end(self, thread: Thread, report: Report) -> None:
+        self._baseline.describe(thread.machine, report, thread.space.stack)
+        if self.image.chunks[0].address < PAGE_SIZE:
+            report.notes.append("The code lies in the first page, so reading through a null pointer does not fault.")
+
+    def map(self, space: Space) -> None:
+        memory = space.machine.memory
+        code = [
+            each._replace(protection=READ | EXECUTE) if each.address < PAGE_SIZE else each for each in self.image.chunks
+        ]
+        map_chunks(memory, code, "[snippet]")
+        data = [Chunk(at, bytes(data), space.effective(READ | WRITE), len(data)) for at, data in self.memory.items()]
+        map_chunks(memory, data, "[memory]")
+
+    def set_registers(self, space: Space) -> None:
+        machine, architecture = space.machine, self.core.architecture
+        machine.jump(self.image.entry)
+        if architecture.link:
+            machine.set(architecture.link, exit_address(space))
+        for name, value in self.registers.items():
+            machine.set_checked(name, value)
+        sp = machine.get(architecture.sp)
+        if sp not in space.stack and space.is_free(page_floor(sp), page_floor(sp) + PAGE_SIZE):
+            low = max(PAGE_SIZE, sp - _OWN_STACK)
+            high = min(space.abi.user_end, sp + _OWN_STACK)
+            map_chunks(machine.memory, [Chunk(low, b"", READ | WRITE, high - low)], "[stack]")
+        if not architecture.link:
+            try:
+                if not any(machine.memory.read(sp, architecture.pointer_size)):
+                    machine.memory.write(sp, exit_address(space).to_bytes(architecture.pointer_size, "little"))
+            except BadAddress:
+                raise InputError(f"no stack can be put at {sp:#x}; choose another stack pointer") from None
+
+    @staticmethod
+    def watched(space: Space) -> list[tuple[int, int]]:
+        """Writable memory. The top of the stack comes last."""
+        others = (
+            each for each in space.machine.memory.mappings if each.protection & WRITE and each.start not in space.stack
+        )
+        sp = space.machine.get(space.abi.core.architecture.sp)
+        return [
+            *(each[:2] for each in others),
+            (sp & -4 if sp in space.stack else space.stack.stop - 4, space.stack.stop),
+        ]

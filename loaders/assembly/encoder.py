@@ -1,0 +1,91 @@
+"""What each architecture's `syntax` module provides: from one instruction's text to its bytes."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, ClassVar, NamedTuple
+
+from emusandbox.cpus import Core
+from emusandbox.errors import HostError
+from emusandbox.loaders.assembly.expressions import Refused, Resolve
+from emusandbox.loaders.targets import target_module
+
+__all__ = ["Encoder", "Place", "encoder_for", "keystone"]
+
+_FORBIDDEN = re.compile(r"[^ -~\t]|[;\"'\\@]")
+
+
+class Place(NamedTuple):
+    address: int
+    resolve: Resolve
+    literal: Callable[[str, int], int]  # the address of a pool entry with this expression and size
+    size: int = 0  # the least that the instruction must take
+    final: bool = True  # if not, symbols may yet move, so what is out of range is no error
+
+
+class Encoder(ABC):
+    """It keeps what an assembler carries from one line to the next."""
+
+    comment: ClassVar[str]
+    word_size: ClassVar[int] = 4  # of `.word`
+    powers_align: ClassVar[bool] = True  # `.align 3` means 8
+    strict = True  # refuse what only a newer core's encoding can express; a listing's code exists already
+
+    def __init__(self, core: Core, state: str) -> None:
+        self.core, self.state = core, state
+
+    @abstractmethod
+    def encode(self, mnemonic: str, operands: str, place: Place) -> bytes: ...
+
+    def directive(self, name: str, operands: str) -> bool:
+        """Act on a directive, if it is the architecture's own."""
+        return False
+
+    def instruction(self, value: int, directive: str) -> bytes:
+        """The bytes for `.inst`."""
+        if not 0 <= value < 1 << 32:
+            raise Refused("it is not a 32-bit instruction")
+        return value.to_bytes(4, "little")
+
+    def code_alignment(self) -> int:
+        return 4
+
+    def shown(self, code: bytes, address: int) -> tuple[str, str]:
+        """The mnemonic and operands of what was assembled, to check it by."""
+        found = list(self.core.architecture.isa.disassemble(code, address, self.state))
+        if not found:
+            raise Refused("the assembler gave no whole instruction for it")
+        return found[-1].mnemonic, found[-1].operands
+
+
+def encoder_for(core: Core, state: str) -> Encoder:
+    encoder: Encoder = target_module(core.architecture, "syntax").Syntax(core, state)
+    return encoder
+
+
+@lru_cache(maxsize=4096)
+def keystone(target: str, mode: str, preamble: str, text: str, address: int = 0) -> bytes:
+    """The bytes for some instructions, which have no symbol, comment or directive among them."""
+    if _FORBIDDEN.search(text.replace("\n", " ")):
+        raise Refused("it holds a character that is not assembly")
+    module = _module()
+    try:
+        assembler = module.Ks(getattr(module, f"KS_ARCH_{target}"), getattr(module, f"KS_MODE_{mode}"))
+        code, _ = assembler.asm(preamble + text, address, as_bytes=True)
+    except module.KsError as error:
+        unknown = error.errno == module.KS_ERR_ASM_MNEMONICFAIL
+        problem = "there is no such mnemonic" if unknown else "its operands do not fit the instruction"
+        raise Refused(f"{problem}; if it is right, give its encoding with .inst or .byte") from None
+    if not code:
+        raise Refused("its operands or its condition do not fit here")
+    return bytes(code)
+
+
+@cache
+def _module() -> Any:
+    try:
+        import keystone as module
+    except ImportError:
+        raise HostError("assembling needs keystone-engine; install it, or give the code as bytes") from None
+    return module

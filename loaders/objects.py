@@ -1,0 +1,185 @@
+"""Linking one relocatable object, as a JIT does. A copy of the file is linked in place, so its tables stay true."""
+
+from struct import pack_into
+from typing import Any
+
+from emusandbox.errors import UnsupportedFileError
+from emusandbox.loaders.elf import Elf, converting_errors, corrupt, open_elf
+from emusandbox.loaders.fields import OutOfRange
+from emusandbox.loaders.image import Chunk, Image
+from emusandbox.loaders.relocation import Relocation
+from emusandbox.loaders.targets import target_module
+from emusandbox.state import EXECUTE, PAGE_SIZE, READ, WRITE, page_ceiling
+
+__all__ = ["link", "relocation_name"]
+
+_BASE, _LARGEST = 0x400000, 1 << 30
+_WRITE, _ALLOC, _CODE, _TLS, _COMPRESSED = 1, 2, 4, 0x400, 0x800
+_ROOM_PER_RELOCATION = 16  # for its veneer, or its words in the GOT
+_CONTROL_BLOCK = 64  # bytes at the thread pointer, where code may look for a canary
+
+
+def relocation_name(file: Any, number: int) -> str | None:
+    from elftools.elf.descriptions import describe_reloc_type
+
+    name: str = describe_reloc_type(number, file)
+    return name if name.startswith("R_") else None
+
+
+def link(elf: Elf, name: str) -> Image:
+    with converting_errors(name):
+        return _Linker(elf, name).image()
+
+
+class _Area:
+    """Memory of one protection, filled from its start."""
+
+    def __init__(self, start: int, protection: int) -> None:
+        self.start = self.end = start
+        self.protection = protection
+        self.contents: list[tuple[int, bytes | memoryview]] = []
+
+    def take(self, size: int, alignment: int, data: bytes | memoryview = b"") -> int:
+        address = self.end + -self.end % max(alignment, 1)
+        self.end = address + size
+        self.contents.append((address, data))
+        return address
+
+    def chunk(self) -> Chunk:
+        image = bytearray(max((at + len(data) for at, data in self.contents if data), default=self.start) - self.start)
+        for address, data in self.contents:
+            image[address - self.start : address - self.start + len(data)] = data
+        return Chunk(self.start, bytes(image), self.protection, self.end - self.start)
+
+
+class _Linker:
+    def __init__(self, elf: Elf, name: str) -> None:
+        self._elf, self._name, self._word = elf, name, elf.architecture.pointer_size
+        self._target = target_module(elf.architecture, "relocations")
+        self._file, self._copy = open_elf(elf.data, name), bytearray(elf.data)
+        self._sections = list(self._file.iter_sections())
+        self._tables = [each for each in self._sections if each["sh_type"] in ("SHT_REL", "SHT_RELA")]
+        symbols = next((each for each in self._sections if each["sh_type"] == "SHT_SYMTAB"), None)
+        self._symbol_table, self._symbols = symbols, list(symbols.iter_symbols()) if symbols else []  # type: ignore[attr-defined]
+        self._addresses: dict[int, int] = {}  # of sections
+        self._placed: dict[object, int] = {}  # slots and stubs
+        self._undefined: dict[str, int] = {}
+
+        room = _ROOM_PER_RELOCATION * (sum(each["sh_size"] // 8 for each in self._tables) + 4)
+        self._code = self._area(_BASE, READ | EXECUTE, _CODE, _CODE)
+        self._constants = self._area(self._code.end + room, READ, _CODE | _WRITE | _TLS, 0)
+        self._data = self._area(self._constants.end, READ | WRITE, _CODE | _WRITE | _TLS, _WRITE)
+        self._commons = {
+            index: self._data.take(symbol["st_size"], symbol["st_value"])
+            for index, symbol in enumerate(self._symbols)
+            if symbol["st_shndx"] == "SHN_COMMON"
+        }
+        self.thread_pointer = self._place_thread_block()
+        self.got = self._data.take(0, 16)
+        self._end = page_ceiling(self._data.end + room) + 16 * PAGE_SIZE
+        if self._end > _LARGEST:
+            raise UnsupportedFileError(f"{name} needs over {_LARGEST >> 20} MiB; link it into a program")
+
+    def slot(self, *words: int) -> int:
+        data = b"".join((word % (1 << 8 * self._word)).to_bytes(self._word, "little") for word in words)
+        if words not in self._placed:
+            self._placed[words] = self._data.take(len(data), self._word, data)
+        return self._placed[words]
+
+    def stub(self, code: bytes) -> int:
+        if code not in self._placed:
+            self._placed[code] = self._code.take(len(code), 4, code)
+        return self._placed[code]
+
+    def image(self) -> Image:
+        values = [self._value_of(index, symbol) for index, symbol in enumerate(self._symbols)]
+        for table in self._tables:
+            self._relocate(table, values)
+        self._describe(values)
+        areas = (area for area in (self._code, self._constants, self._data) if area.end > area.start)
+        named = {each.name: value for each, value in zip(self._symbols, values, strict=True) if each.name and value}
+        return Image(
+            [area.chunk() for area in areas],
+            entry=_BASE,
+            symbols=named,
+            undefined={address: name for name, address in self._undefined.items()},
+            elf=bytes(self._copy),
+            thread_pointer=self.thread_pointer,
+        )
+
+    def _area(self, after: int, protection: int, mask: int, flags: int) -> _Area:
+        area = _Area(page_ceiling(after), protection)
+        self._place(area, mask, flags)
+        return area
+
+    def _place(self, area: _Area, mask: int, flags: int) -> None:
+        for index, section in enumerate(self._sections):
+            if section["sh_flags"] & (mask | _ALLOC) == flags | _ALLOC:
+                self._addresses[index] = area.take(section["sh_size"], section["sh_addralign"], self._contents(section))
+
+    def _place_thread_block(self) -> int:
+        above = self._target.THREAD_BLOCK is not None
+        pointer = self._data.take(_CONTROL_BLOCK, _CONTROL_BLOCK) if above else 0
+        self._place(self._data, _TLS, _TLS)
+        if not above:
+            pointer = self._data.take(_CONTROL_BLOCK, _CONTROL_BLOCK)
+            self._data.contents.append((pointer, pointer.to_bytes(self._word, "little")))
+        return pointer
+
+    def _contents(self, section: Any) -> memoryview:
+        size = 0 if section["sh_type"] == "SHT_NOBITS" else section["sh_size"]
+        contents = memoryview(self._copy)[section["sh_offset"] :][:size]
+        if len(contents) != size:
+            raise corrupt(self._name, f"its section {section.name} is cut off")
+        return contents
+
+    def _value_of(self, index: int, symbol: Any) -> int:
+        section, name = symbol["st_shndx"], symbol.name
+        if section != "SHN_UNDEF" or not name:
+            return self._commons.get(index) or int(symbol["st_value"]) + self._addresses.get(section, 0)
+        if name == "_GLOBAL_OFFSET_TABLE_":
+            return self.got
+        if name in self._target.BUILT_IN:
+            return self.stub(self._target.BUILT_IN[name])
+        if symbol["st_info"]["bind"] == "STB_WEAK":
+            return 0
+        return self._undefined.setdefault(name, self._end + 16 * len(self._undefined))
+
+    def _relocate(self, table: Any, values: list[int]) -> None:
+        section = self._sections[table["sh_info"]]
+        loaded, contents = table["sh_info"] in self._addresses, self._contents(section)
+        for entry in () if section["sh_flags"] & _COMPRESSED else table.iter_relocations():
+            number, offset, symbol = entry["r_info_type"], entry["r_offset"], self._symbols[entry["r_info_sym"]]
+            relocation = Relocation(
+                self,
+                contents[offset:],
+                self._addresses.get(table["sh_info"], 0) + offset,
+                values[entry["r_info_sym"]],
+                entry["r_addend"] if entry.is_RELA() else None,
+                is_function=symbol["st_info"]["type"] == "STT_FUNC" or symbol.name in self._target.BUILT_IN,
+                is_defined=symbol["st_shndx"] != "SHN_UNDEF" or symbol.name in self._target.BUILT_IN,
+            )
+            try:
+                if number in self._target.RULES:
+                    self._target.RULES[number](relocation)
+                    continue
+                problem = "which we cannot apply"
+            except OutOfRange:
+                problem = "whose value does not fit"
+            if loaded:
+                kind = relocation_name(self._file, number) or f"of type {number}"
+                where = f"{section.name}+{offset:#x}"
+                raise UnsupportedFileError(f"{self._name} has a relocation {kind} at {where}, {problem}; link it first")
+
+    def _describe(self, values: list[int]) -> None:
+        """Make the copy a program without segments, whose sections and symbols have their addresses."""
+        word, wide = "<I" if self._word == 4 else "<Q", self._word == 8
+        pack_into("<H", self._copy, 16, 2)
+        for index, (position, section) in enumerate(zip(self._elf.section_headers, self._sections, strict=True)):
+            pack_into(word, self._copy, position + 8 + self._word, self._addresses.get(index, 0))
+            if section in self._tables or section["sh_flags"] & _COMPRESSED:
+                pack_into("<2I", self._copy, position, 0, 0)
+        for index, value in enumerate(values):
+            if self._symbol_table and self._symbols[index]["st_shndx"] != "SHN_UNDEF":
+                entry = self._symbol_table["sh_offset"] + index * self._symbol_table["sh_entsize"]
+                pack_into(word, self._copy, entry + (8 if wide else 4), value % (1 << 8 * self._word))

@@ -1,0 +1,203 @@
+"""Code in whatever form people have it, as an image."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Literal, get_args
+
+from emusandbox.cpus import Core
+from emusandbox.errors import InputError
+from emusandbox.loaders.elf import ELF_MAGIC
+from emusandbox.loaders.image import Chunk, Image
+from emusandbox.state import EXECUTE, PAGE_SIZE, READ, WRITE, page_ceiling, page_floor
+
+__all__ = ["FILLERS", "Form", "load_snippet", "snippet_source"]
+
+Form = Literal["auto", "asm", "hex", "words", "raw"]
+
+LARGEST_SNIPPET = 16 << 20
+_DEFAULT_ADDRESS = 0x10000
+_EXTERNAL = 0x200000  # from the code to the addresses of what it calls and lacks: in reach of any call
+# What the rest of a snippet's pages hold. It is undefined in every instruction set of its architecture.
+FILLERS = {"arm": b"\xf2\xde\xfd\xf7", "aarch64": bytes(4), "x86-64": b"\x06" * 4}
+_SYSTEM_CALLS = {"arm": b"\0\0\0\xef", "thumb": b"\0\xdf", "a64": b"\1\0\0\xd4", "x86-64": b"\x0f\x05"}
+_SEPARATORS = re.compile(r"(?m)^(?:[ \t]*>)+|[\s,;{}\[\]\"']+|(?=\\x)")
+_SPACES = dict.fromkeys((0xA0, 0x2007, 0x202F), " ") | dict.fromkeys((0x200B, 0xFEFF))
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+
+
+def snippet_source(data: bytes, name: str) -> str | bytes:
+    """A file's contents as text, unless they are machine code."""
+    if data.startswith(ELF_MAGIC):
+        raise InputError(f"{name} is an ELF file; use `run` or `call`, or extract its code with objcopy -O binary")
+    text = data.decode("utf-8-sig", errors="replace")
+    if not re.search(r"[\0-\x08\x0e-\x1a\ufffd]", text):
+        return text
+    letters = data.replace(b"\0", b"")
+    if len(letters) >= 8 and len(re.findall(rb"[ -~\s]", letters)) > 0.8 * len(letters) and b" " in letters:
+        raise InputError(f"{name} looks like text but is not UTF-8; save it as UTF-8, or pass --raw if it is code")
+    return data
+
+
+def load_snippet(
+    code: str | bytes | bytearray,
+    core: Core,
+    form: Form = "auto",
+    thumb: bool | None = None,
+    at: int | None = None,
+    entry: int | str | None = None,
+    name: str = "the snippet",
+    supplied: Collection[str] = (),
+) -> Image:
+    """`supplied` names the functions that the code may call without defining them."""
+    architecture = core.architecture
+    if form != "auto" and form not in get_args(Form):
+        raise InputError(f"unknown form {form!r}; choose from {', '.join(get_args(Form))}")
+    if len(code) > LARGEST_SNIPPET:
+        raise InputError(f"{name} is over {LARGEST_SNIPPET >> 20} MiB; make it a program")
+    if not isinstance(code, str):
+        return _from_bytes(bytes(code), core, thumb, at, entry, name)
+    text = _COLOUR.sub("", code).translate(_SPACES).replace("\r\n", "\n").replace("\r", "\n")
+    tokens = [token for token in _SEPARATORS.split(text) if token]
+    if not tokens:
+        raise InputError(f"{name} is empty; give it some code")
+    if form == "auto" and all(re.fullmatch(r"(?i)(0x|\\x)?([\da-f]{2}){1,4}", token) for token in tokens):
+        form = "hex" if all(len(re.sub(r"^(0[xX]|\\x)", "", token)) == 2 for token in tokens) else "words"
+    if form in ("hex", "raw"):
+        return _from_bytes(_hex_bytes(tokens, name), core, thumb, at, entry, name)
+    if form == "words":
+        if thumb is None and "thumb" in architecture.states:
+            thumb = any(len(token.lower().removeprefix("0x")) == 4 for token in tokens)
+        return _from_bytes(_word_bytes(tokens, core, bool(thumb), name), core, thumb, at, entry, name)
+    return _from_text(text, core, form, thumb, at, entry, name, supplied)
+
+
+def _hex_bytes(tokens: list[str], name: str) -> bytes:
+    for token in tokens:
+        if not re.fullmatch(r"(?i)(0x|\\x)[\da-f]{1,2}|([\da-f]{2})+", token):
+            raise InputError(f"{name}: {token[:40]!r} is not hex bytes, such as 70 0f 1d ee; words go with --words")
+    return b"".join(bytes.fromhex(re.sub(r"(?i)^(0x|\\x)", "", token).zfill(2)) for token in tokens)
+
+
+def _word_bytes(tokens: list[str], core: Core, thumb: bool, name: str) -> bytes:
+    if core.architecture.link is None:
+        raise InputError(f"{core.architecture.name} has no instruction words; give the code as bytes, with --hex")
+    code = b""
+    for token in tokens:
+        if not (found := re.fullmatch(rf"(?i)(?:0x)?([\da-f]{{8}}{'|[0-9a-f]{4}' * thumb})", token)):
+            raise InputError(
+                f"{name}: {token[:40]!r} is not an instruction word, such as ee1d0f70; bytes go with --hex"
+            )
+        digits = found[1]
+        if thumb and len(digits) == 8 and int(digits[:2], 16) < 0xE8:
+            raise InputError(f"{name}: {token} is no Thumb instruction; if it is a word of memory, give its two halves")
+        code += b"".join(bytes.fromhex(unit)[::-1] for unit in (re.findall("....", digits) if thumb else [digits]))
+    return code
+
+
+def _start(core: Core, thumb: bool | None, at: int | None) -> tuple[int, str]:
+    architecture = core.architecture
+    address, state = architecture.split(_DEFAULT_ADDRESS if at is None else at)
+    state = "thumb" if thumb else state
+    if (
+        address % (alignment := {"arm": 4, "a64": 4}.get(state, 1))
+        or not 0 <= address < 1 << 8 * architecture.pointer_size
+    ):
+        raise InputError(
+            f"code cannot start at {address:#x}; give an address in range that is a multiple of {alignment}"
+        )
+    return address, state
+
+
+def _from_bytes(
+    code: bytes, core: Core, thumb: bool | None, at: int | None, entry: int | str | None, name: str
+) -> Image:
+    address, state = _start(core, thumb, at)
+    if not code:
+        raise InputError(f"{name} is empty; give it some code")
+    if not _is_whole(code, core, state):
+        remedy = "; if it is Thumb code, pass --thumb" if state == "arm" and len(code) % 2 == 0 else "; give all of it"
+        raise InputError(f"{name} ends in the middle of an instruction, after {len(code)} bytes{remedy}")
+    end = address + len(code)
+    image = _image([(address, code + _SYSTEM_CALLS[state])], core, core.architecture.join(address, state), [end])
+    return image if entry is None else _entered(image, core, entry, name)
+
+
+def _is_whole(code: bytes, core: Core, state: str) -> bool:
+    """Bytes may end in data, so only their number can be checked."""
+    return len(code) % {"arm": 4, "a64": 4, "thumb": 2}.get(state, 1) == 0 and not (
+        state == "thumb" and len(code) == 2 and core.architecture.isa.length(code, state) == 4
+    )
+
+
+def _from_text(
+    text: str,
+    core: Core,
+    form: Form,
+    thumb: bool | None,
+    at: int | None,
+    entry: int | str | None,
+    name: str,
+    supplied: Collection[str],
+) -> Image:
+    from emusandbox.loaders.assembly import assemble
+    from emusandbox.loaders.listing import is_listing, read_listing
+
+    address, state = _start(core, thumb, at)
+    outside: dict[str, int] = {}
+
+    def external(symbol: str) -> int:
+        return outside.setdefault(symbol, page_floor(address) + _EXTERNAL + 16 * len(outside))
+
+    if is_listing(text, core):
+        if at is not None:
+            raise InputError(f"{name} is a listing, which keeps its own addresses; leave out --at")
+        listing = read_listing(text, core, thumb, name, external)
+        free = all(start + len(code) <= listing.end for start, code in listing.pieces)
+        pieces = listing.pieces + [(listing.end, _SYSTEM_CALLS[listing.last_state])] * free
+        image = _image(pieces, core, listing.entry, [listing.end])._replace(terminated=free)
+        symbols, functions = listing.symbols, list(listing.symbols)
+    else:
+        built = assemble(
+            text,
+            core,
+            address,
+            state,
+            name,
+            lambda each: external(each) if each in supplied else None,
+            _SYSTEM_CALLS.__getitem__,
+        )
+        if built.ends[0] == address:
+            raise InputError(f"{name} has no instructions; give it some code")
+        image = _image([(address, built.code)], core, built.entry, built.ends)._replace(terminated=len(built.ends) == 1)
+        symbols, functions = built.symbols, built.functions
+    image = image._replace(symbols=symbols | outside, functions=[*functions, *outside])
+    return image if entry is None else _entered(image, core, entry, name)
+
+
+def _image(pieces: Sequence[tuple[int, bytes]], core: Core, entry: int, ends: Sequence[int]) -> Image:
+    """Whole pages, with the pieces in them."""
+    filler = FILLERS[core.architecture.name]
+    runs: list[tuple[int, bytearray]] = []
+    for address, code in pieces:
+        if not runs or page_floor(address) > runs[-1][0] + len(runs[-1][1]):
+            runs.append((page_floor(address), bytearray()))
+        start, data = runs[-1]
+        data += filler * ((page_ceiling(address + len(code)) - start - len(data)) // len(filler))
+        data[address - start : address - start + len(code)] = code
+    if len(runs) > LARGEST_SNIPPET // PAGE_SIZE:
+        raise InputError("the listing's addresses are spread over too many pages; check that it is one")
+    chunks = [Chunk(start, bytes(data), READ | WRITE | EXECUTE, len(data)) for start, data in runs]
+    return Image(chunks, entry, ends, extents=[range(at, at + len(code)) for at, code in pieces], terminated=True)
+
+
+def _entered(image: Image, core: Core, entry: int | str, name: str) -> Image:
+    if isinstance(entry, str) and entry not in image.symbols:
+        known = ", ".join(list(image.symbols)[:10]) or "none"
+        raise InputError(f"{name} has no label {entry!r} to start at; it has {known}")
+    architecture = core.architecture
+    pointer = (
+        image.symbols[entry] if isinstance(entry, str) else entry | image.entry - architecture.split(image.entry)[0]
+    )
+    if not any(architecture.split(pointer)[0] in extent for extent in image.extents):
+        raise InputError(f"{name} has no code at {pointer:#x} to start at; give one of its addresses")
+    return image._replace(entry=pointer)
