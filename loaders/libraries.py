@@ -24,6 +24,7 @@ from emusandbox.loaders.elf import (
     open_elf,
 )
 from emusandbox.loaders.targets import target_module
+import itertools
 
 __all__ = ["Host", "Library"]
 
@@ -62,7 +63,7 @@ class Library:
             name: _SYMBOLS + 16 * index for index, name in enumerate(dict.fromkeys([*supplied, *self._imports]))
         }
         chain = [f"/dev/.imports{index}.so" for index in range(_CHAIN)]
-        files = {path: self._file(0, [after], {}) for path, after in zip(chain, chain[1:], strict=False)}
+        files = {path: self._file(0, [after], {}) for path, after in itertools.pairwise(chain)}
         files[chain[-1]] = self._file(_LAST_LIBRARY, [], addresses)
         own = {name: addresses[name] for name in supplied}
         needed = [guest_path, *["libc.so.6"] * (not self._musl), chain[0]]
@@ -70,7 +71,7 @@ class Library:
         return Host(files, addresses, own)
 
     def _file(self, base: int, needed: Iterable[str], symbols: Mapping[str, int], search: str | None = None) -> bytes:
-        """A dynamic ELF file with no code. With a directory to search, it is a program."""
+        """A dynamic ELF file with no code. With a directory to search, it is a program, whose entry is not mapped."""
         word = self._elf.architecture.pointer_size
         strings = bytearray(b"\0")
 
@@ -109,12 +110,12 @@ class Library:
         headers = [
             program_header(PT_PHDR, header.size, 5 * segment.size),
             program_header(PT_INTERP, strings_at + interpreter, len(self.interpreter) + 1),
-            program_header(PT_LOAD, 0, strings_at + len(strings), 7 if search else 6, 4096),
+            program_header(PT_LOAD, 0, strings_at + len(strings), alignment=4096),
             program_header(PT_DYNAMIC, dynamic_at, dynamic_size),
             program_header(PT_GNU_STACK, 0, 0),
         ][-segments:]
         identity, machine = ELF_MAGIC + bytes((word // 4, 1, 1)), self._elf.architecture.elf_machine
         sizes = header.size, segment.size, segments, 0, 0, 0
-        start = header.pack(identity, 2 if search else 3, machine, 1, base + 8, header.size, 0, self._elf.flags, *sizes)
+        start = header.pack(identity, 2 if search else 3, machine, 1, _SYMBOLS - 16, header.size, 0, self._elf.flags, *sizes)
         dynamic = b"".join(value.to_bytes(word, "little") for tag in tags for value in tag)
         return (start + b"".join(headers)).ljust(table_at, b"\0") + table + dynamic + hashes + strings

@@ -10,6 +10,7 @@ from emusandbox.errors import InputError
 from emusandbox.loaders.assembly.encoder import Encoder, Place, encoder_for
 from emusandbox.loaders.assembly.expressions import Refused, evaluate
 from emusandbox.loaders.assembly.statements import Statement, refusal
+import itertools
 
 __all__ = ["Listing", "is_listing", "read_listing"]
 
@@ -63,7 +64,7 @@ def read_listing(text: str, core: Core, thumb: bool | None, name: str, external:
         raise InputError(f"{name} has no line with an address and an instruction; paste the listing whole")
     can_thumb = "thumb" in core.architecture.states
     if thumb is None:
-        steps = (after.address - line.address for line, after in zip(lines, lines[1:], strict=False) if not line.code)
+        steps = (after.address - line.address for line, after in itertools.pairwise(lines) if not line.code)
         thumb = 2 in steps or any(line.thumb or _ONLY_THUMB.match(line.text) for line in lines)
     states = [
         "thumb" if can_thumb and (thumb if line.thumb is None else line.thumb) else core.architecture.states[0]

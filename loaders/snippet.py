@@ -17,8 +17,8 @@ Form = Literal["auto", "asm", "hex", "words", "raw"]
 LARGEST_SNIPPET = 16 << 20
 _DEFAULT_ADDRESS = 0x10000
 _EXTERNAL = 0x200000  # from the code to the addresses of what it calls and lacks: in reach of any call
-# What the rest of a snippet's pages hold. It is undefined in every instruction set of its architecture.
-FILLERS = {"arm": b"\xf2\xde\xfd\xf7", "aarch64": bytes(4), "x86-64": b"\x06" * 4}
+# What the rest of a snippet's pages hold: an undefined instruction.
+FILLERS = {"arm": b"\xf2\xde\xfd\xe7", "thumb": b"\xf2\xde" * 2, "a64": bytes(4), "x86-64": b"\x06" * 4}
 _SYSTEM_CALLS = {"arm": b"\0\0\0\xef", "thumb": b"\0\xdf", "a64": b"\1\0\0\xd4", "x86-64": b"\x0f\x05"}
 _SEPARATORS = re.compile(r"(?m)^(?:[ \t]*>)+|[\s,;{}\[\]\"']+|(?=\\x)")
 _SPACES = dict.fromkeys((0xA0, 0x2007, 0x202F), " ") | dict.fromkeys((0x200B, 0xFEFF))
@@ -176,7 +176,7 @@ def _from_text(
 
 def _image(pieces: Sequence[tuple[int, bytes]], core: Core, entry: int, ends: Sequence[int]) -> Image:
     """Whole pages, with the pieces in them."""
-    filler = FILLERS[core.architecture.name]
+    filler = FILLERS[core.architecture.split(entry)[1]]
     runs: list[tuple[int, bytearray]] = []
     for address, code in pieces:
         if not runs or page_floor(address) > runs[-1][0] + len(runs[-1][1]):

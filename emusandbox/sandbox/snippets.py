@@ -33,7 +33,7 @@ class _Edges(Instrument):
         mapping = thread.memory.mapping_at(pc)
         if not isinstance(stop, stops.Undefined) or not mapping or mapping.name != "[snippet]":
             return
-        is_filler = stop.code in 2 * FILLERS[thread.process.core.architecture.name]
+        is_filler = stop.code in FILLERS[thread.machine.state]
         if is_filler and not any(pc in extent for extent in self._image.extents):
             self.session.unsupported = f"execution reached {pc:#x}, and the snippet does not give the code there"
             self.session.give_up("unsupported", thread)

@@ -61,7 +61,7 @@ class ABI(Abi):
 
     @cached_property
     def syscall_names(self) -> dict[int, str]:
-        return super().syscall_names | _PRIVATE_NAMES
+        return {number: name for number, name in super().syscall_names.items() if number < _PRIVATE} | _PRIVATE_NAMES
 
     def unknown_syscall(self, thread: "Thread", number: int) -> int:
         machine = thread.machine
