@@ -116,6 +116,8 @@ class Library:
         ][-segments:]
         identity, machine = ELF_MAGIC + bytes((word // 4, 1, 1)), self._elf.architecture.elf_machine
         sizes = header.size, segment.size, segments, 0, 0, 0
-        start = header.pack(identity, 2 if search else 3, machine, 1, _SYMBOLS - 16, header.size, 0, self._elf.flags, *sizes)
+        start = header.pack(
+            identity, 2 if search else 3, machine, 1, _SYMBOLS - 16, header.size, 0, self._elf.flags, *sizes
+        )
         dynamic = b"".join(value.to_bytes(word, "little") for tag in tags for value in tag)
         return (start + b"".join(headers)).ljust(table_at, b"\0") + table + dynamic + hashes + strings

@@ -23,6 +23,7 @@ RULES: tuple[Callable[[Scene], Diagnosis | None], ...] = (
     instructions.undefined_instruction,
     signals.breakpoint_instruction,
     memory.unaligned_access,
+    memory.general_protection,
     jumps.not_executable,
     jumps.undefined_symbol,
     jumps.wild_jump,

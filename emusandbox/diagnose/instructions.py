@@ -88,14 +88,15 @@ def missing_feature(scene: Scene) -> Diagnosis | None:
         "missing-feature",
         f"{scene.subject} {deed}, which the {scene.core.title} lacks",
         evidence,
-        f"{advice} this instruction only after checking that the core has it (AT_HWCAP, AT_PLATFORM).",
+        f"{advice} this instruction only after checking that the core has it ({'AT_HWCAP' if scene.architecture.link else 'CPUID'}).",
         feature=name,
         runs_on=[core.name for core in all_cores(scene.architecture) if isa.verdict(core, code, scene.state) == "runs"],
     )
 
 
 def privileged_instruction(scene: Scene) -> Diagnosis | None:
-    if not scene.raised("SIGILL") or _verdict(scene) != "privileged":
+    refused = scene.raised("SIGILL") or (scene.raised("SIGSEGV") and scene.trap.code == "SI_KERNEL")
+    if not refused or _verdict(scene) != "privileged":
         return None
     deed = scene.architecture.isa.describe(scene.code_at(scene.pc), scene.state)
     return Diagnosis(

@@ -4,6 +4,7 @@ from emusandbox.diagnose.places import (
     NULL_PAGE_END,
     base_register,
     describe_mapping,
+    effective_address,
     neighbour,
     operand_values,
     text_in,
@@ -14,6 +15,7 @@ from emusandbox.state import PAGE_SIZE, WRITE, Mapping
 __all__ = [
     "ALIGNMENT_ADVICE",
     "bad_address",
+    "general_protection",
     "past_end_of_file",
     "protection",
     "stack_overflow",
@@ -35,9 +37,38 @@ def unaligned_access(scene: Scene) -> Diagnosis | None:
     address = scene.trap.address
     if not scene.raised("SIGBUS") or scene.trap.code != "BUS_ADRALN" or address is None:
         return None
+    if (
+        address == scene.sp
+        and scene.architecture.pointer_size == 8
+        and "[sp" in (scene.instruction.operands if scene.instruction else "")
+    ):
+        explanation = f"{scene.subject} uses sp, {address:#x}, which is not aligned for it"
+        return Diagnosis("unaligned-access", explanation, advice="Move sp only in steps of 16 bytes, as the ABI asks.")
     return Diagnosis(
         "unaligned-access", f"{_deed(scene)}, which is not aligned for it", operand_values(scene), ALIGNMENT_ADVICE
     )
+
+
+def general_protection(scene: Scene) -> Diagnosis | None:
+    """x86 gives no address for an operand that is misaligned or not canonical, so it is worked out."""
+    if not scene.raised("SIGSEGV") or scene.trap.code != "SI_KERNEL" or not (instruction := scene.instruction):
+        return None
+    address = effective_address(scene, instruction)
+    if instruction.mnemonic == "ret":
+        address = scene.snapshot.pointer_at(scene.sp)
+    if address is None:
+        return None
+    if 1 << 47 <= address < (1 << 64) - (1 << 47):
+        explanation = f"{scene.subject} uses {address:#x}, which is not a canonical address"
+        advice = "Look for a pointer or a return address that was never set, or was overwritten."
+        return Diagnosis("bad-address", explanation, operand_values(scene) + text_in(scene, address), advice)
+    if address % 16 and (need := scene.architecture.isa.describe(instruction.bytes, scene.state)):
+        on_stack = scene.snapshot.mapping_at(address) == scene.snapshot.mapping_at(scene.sp)
+        advice = "Keep rsp a multiple of 16 at every call, as the ABI asks." if on_stack else ALIGNMENT_ADVICE
+        return Diagnosis(
+            "unaligned-access", f"{scene.subject} {need}, and it is at {address:#x}", operand_values(scene), advice
+        )
+    return None
 
 
 def stack_overflow(scene: Scene) -> Diagnosis | None:

@@ -1,9 +1,20 @@
 """Sentences of evidence about an address."""
 
+import re
+
+from emusandbox.cpus import Instruction
 from emusandbox.diagnose.scene import Scene
 from emusandbox.state import PAGE_SIZE
 
-__all__ = ["NULL_PAGE_END", "base_register", "describe_mapping", "neighbour", "operand_values", "text_in"]
+__all__ = [
+    "NULL_PAGE_END",
+    "base_register",
+    "describe_mapping",
+    "effective_address",
+    "neighbour",
+    "operand_values",
+    "text_in",
+]
 
 NULL_PAGE_END = PAGE_SIZE
 
@@ -52,3 +63,15 @@ def _address_registers(scene: Scene) -> list[tuple[str, int]]:
     if "[" in operands:
         return scene.registers_in(operands.rpartition("[")[2].partition("]")[0])
     return scene.registers_in(operands.partition("{")[0]) if "{" in operands else []
+
+
+def effective_address(scene: Scene, instruction: Instruction) -> int | None:
+    """The value of an x86 operand such as `[rax + rcx*4 - 8]`, or of a branch's register."""
+    if found := re.search(r"(?<!s:)\[(.*)\]", instruction.operands):
+        registers, total = scene.registers | {"rip": instruction.address + len(instruction.bytes)}, 0
+        for sign, term, scale in re.findall(r"(-?) ?(\w+)(?:\*(\d))?", found[1]):
+            if not term[0].isdigit() and term not in registers:
+                return None
+            total += int(sign + (scale or "1")) * (registers[term] if term in registers else int(term, 0))
+        return total % (1 << 64)
+    return scene.registers.get(instruction.operands) if instruction.mnemonic in ("call", "jmp") else None

@@ -1,5 +1,7 @@
 """A CPU and an address space that behave as a given core's do. The only layer that touches the engine."""
 
+from importlib import import_module
+
 from emusandbox.cpus import Core
 from emusandbox.machine import stops
 from emusandbox.machine.base import Context, Machine
@@ -11,6 +13,5 @@ __all__ = ["AddressSpace", "BadAddress", "Context", "Machine", "SharedPages", "c
 
 def create_machine(core: Core) -> Machine:
     """A machine with nothing mapped. Closing it makes the next one quick to create."""
-    from emusandbox.machine.arm import ArmMachine
-
-    return ArmMachine(core)
+    machine: Machine = import_module(f"{__name__}.{core.architecture.name.replace('-', '_')}").MACHINE(core)
+    return machine

@@ -1,7 +1,7 @@
 """What every architecture's machine shares: running in slices, checking code as it is translated, and recycling."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import ClassVar, NamedTuple, Self
 
@@ -12,7 +12,7 @@ from emusandbox.machine.engine import Block, Engine, Exit, Target
 from emusandbox.machine.memory import AddressSpace, PageTables
 from emusandbox.machine.physical import PhysicalMemory
 from emusandbox.machine.stops import Stop
-from emusandbox.state import PAGE_SIZE
+from emusandbox.state import PAGE_SIZE, Mapping
 
 __all__ = ["Context", "Hardware", "Machine"]
 
@@ -47,7 +47,8 @@ class Machine(ABC):
 
     _target: ClassVar[Target]
     _physical_size: ClassVar[int]
-    _float_layout: ClassVar[Mapping[str, slice]]  # where `float_state` has each register
+    _float_layout: ClassVar[dict[str, slice]]  # where `float_state` has each register
+    _coherent: ClassVar[bool] = False  # the instruction cache sees every store
     general: memoryview  # live, by hardware number; the pc is not to be written through it
 
     def __init__(self, core: Core, model: int, virtually_tagged: bool = False) -> None:
@@ -62,7 +63,8 @@ class Machine(ABC):
         self.probes: set[int] = set()
         self.clock: Callable[[], int] = lambda: self.executed  # nanoseconds, for the counters that a guest can read
         self._at_probe: int | None = None
-        self._watching = False
+        self._watching = self._step_next = False
+        self._verified: list[object] = []
         self._stop: Stop | None = None
         self._interrupt: int | None = None
         self._on_syscall: Callable[[], None] = self.pause
@@ -230,9 +232,12 @@ class Machine(ABC):
     def resume_at(self, address: int) -> None:
         """Move the pc and nothing else."""
 
-    @abstractmethod
     def finish_unaligned(self, stop: stops.Unaligned, fix_up: bool) -> stops.MemoryFault | None:
-        """Run the instruction as the silicon does, or as the kernel's fix-up does."""
+        """Run the instruction as the silicon does, or as the kernel's fix-up does. Only 32-bit ARM has either."""
+        raise NotImplementedError
+
+    def reset_floats(self) -> None:
+        self.float_state = bytes(len(self.float_state))
 
     @abstractmethod
     def _boot(self, engine: Engine, physical: PhysicalMemory) -> PageTables:
@@ -277,7 +282,8 @@ class Machine(ABC):
         self._grant(instructions)
         while True:
             self._interrupt = stop = None
-            reason = engine.run(self._code_pointer(), single_step)
+            careful, self._step_next = self._step_next, False
+            reason = engine.run(self._code_pointer(), single_step or careful)
             if self._interrupt is not None:
                 stop = self._after_interrupt(self._interrupt)
                 if single_step and stop is None:
@@ -289,6 +295,8 @@ class Machine(ABC):
                 return stops.Probe()
             elif reason is Exit.TRAPPED:
                 stop = self._after_trap()
+            elif reason is Exit.OUTDATED:
+                self.memory.forget_code(self.pc, self.pc + 1)
             elif reason is Exit.REFUSED:
                 return self._refusal()
             else:
@@ -322,12 +330,15 @@ class Machine(ABC):
                 block.trap(probe)
         if self._watching:
             block.notify(self._engine.notifier, address << 16 | size, address)
-        if stale := self._stale(address, size):
+        if (mapping := memory.mapping_at(address)) is None:
+            return
+        if mapping.shared:  # the engine does not see a store through another mapping of the same pages
+            self._verified.append(block.verify(memory.raw(address, size)))
+        if not self._coherent and (stale := self._stale(mapping, address, size)):
             self._halt(stale)
 
-    def _stale(self, address: int, size: int) -> stops.StaleCode | None:
-        mapping = self.memory.mapping_at(address)
-        if mapping is None or (found := self.memory.icache.stale(mapping, address, size)) is None:
+    def _stale(self, mapping: Mapping, address: int, size: int) -> stops.StaleCode | None:
+        if (found := self.memory.icache.stale(mapping, address, size)) is None:
             return None
         changed, flushed = found
         start, state = address, self.state

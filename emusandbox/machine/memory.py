@@ -28,6 +28,9 @@ class PageTables(Protocol):
     limit: int  # the end of virtual addresses
     reserved: range  # the addresses whose physical memory holds the tables
 
+    def clear(self) -> None:
+        """Free what was allocated, now that nothing is mapped."""
+
     def set(self, start: int, end: int, protection: int) -> None:
         """Give whole pages a protection. With none, any access aborts."""
 
@@ -212,6 +215,7 @@ class AddressSpace(Layout):
         self._engine.forget_all_code()
         if self.mappings:
             self.unmap(self.starts[0], self.mappings[-1].end)
+        self._tables.clear()
 
     def admit_code(self, address: int) -> bool:
         """After a failed fetch: make the page executable if its mapping is. See `_set_tables`."""

@@ -1,5 +1,5 @@
 """The machine for 32-bit ARM."""
 
-from emusandbox.machine.arm.cpu import ArmMachine
+from emusandbox.machine.arm.cpu import ArmMachine as MACHINE
 
-__all__ = ["ArmMachine"]
+__all__ = ["MACHINE"]

@@ -25,6 +25,9 @@ class ArmPageTables:
         physical.bytes[_FIRST_LEVEL:_END].cast("I")[:] = tables
         self._entries = physical.bytes[_SECOND_LEVEL:_FIRST_LEVEL].cast("I")
 
+    def clear(self) -> None:
+        pass
+
     def set(self, start: int, end: int, protection: int) -> None:
         if protection:
             flags = _PAGE | (_READ_WRITE if protection & WRITE else _READ_ONLY)

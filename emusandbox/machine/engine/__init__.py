@@ -5,6 +5,6 @@ The offsets and opcodes are those of unicorn 2.1.4 on x86-64 Linux; tests/machin
 
 from emusandbox.machine.engine.block import Block
 from emusandbox.machine.engine.driver import Engine, Exit
-from emusandbox.machine.engine.targets import ARM, ArmState, Target
+from emusandbox.machine.engine.targets import AARCH64, ARM, X86_64, Aarch64State, ArmState, Target, X86State
 
-__all__ = ["ARM", "ArmState", "Block", "Engine", "Exit", "Target"]
+__all__ = ["AARCH64", "ARM", "X86_64", "Aarch64State", "ArmState", "Block", "Engine", "Exit", "Target", "X86State"]

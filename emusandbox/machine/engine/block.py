@@ -52,12 +52,22 @@ class Block:
         if start := self._instruction(address):
             self._insert(start, _CALL, ENTRIES["trap"], 0)
 
+    def check_stack(self, address: int) -> None:
+        """Trap at an instruction if the stack pointer is then not a multiple of 16."""
+        if start := self._instruction(address):
+            self._insert(start, _CALL, ENTRIES["check_stack"], 0)
+
+    def verify(self, code: memoryview) -> object:
+        """Stop before the block whenever its code has changed. The result must be kept for as long as the block."""
+        record = struct.pack("QQ", ctypes.addressof(ctypes.c_char.from_buffer(code)), len(code)) + code
+        kept = ctypes.create_string_buffer(record)
+        self._call_with(self._first, ENTRIES["verify"], ctypes.addressof(kept), before=True)
+        return kept
+
     def notify(self, callback: int, value: int, address: int) -> None:
         """Call a host function with a value just before the instruction at an address."""
         if start := self._instruction(address):
-            scratch = host_words[self._first + _ARGUMENTS]  # no temporary of this kind lives across instructions
-            call = self._insert(self._insert(start, _MOVE_64, scratch, value), _CALL, scratch, callback, 0)
-            host_words[call] |= 1 << _INPUTS_SHIFT
+            self._call_with(start, callback, value)
 
     def demand_alignment(self, address: int, alignment: int) -> None:
         """Make an instruction's first access abort unless it is aligned so, and its others never."""
@@ -94,9 +104,14 @@ class Block:
                     return
                 yield op
 
-    def _insert(self, after: int, opcode: int, *arguments: int) -> int:
-        insert = function(f"tcg_op_insert_after_{self._suffix}", ctypes.c_void_p)
-        op: int = insert(ctypes.c_void_p(self._tcg), ctypes.c_void_p(after << 3), opcode) >> 3
+    def _call_with(self, place: int, callback: int, value: int, before: bool = False) -> None:
+        scratch = host_words[self._first + _ARGUMENTS]  # no temporary of this kind lives across instructions
+        call = self._insert(self._insert(place, _MOVE_64, scratch, value, before=before), _CALL, scratch, callback, 0)
+        host_words[call] |= 1 << _INPUTS_SHIFT
+
+    def _insert(self, place: int, opcode: int, *arguments: int, before: bool = False) -> int:
+        insert = function(f"tcg_op_insert_{'before' if before else 'after'}_{self._suffix}", ctypes.c_void_p)
+        op: int = insert(ctypes.c_void_p(self._tcg), ctypes.c_void_p(place << 3), opcode) >> 3
         for index, argument in enumerate(arguments, op + _ARGUMENTS):
             host_words[index] = argument
         return op

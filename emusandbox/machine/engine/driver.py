@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from emusandbox.errors import HostError
 from emusandbox.machine.engine.block import Block
-from emusandbox.machine.engine.glue import ABORTED, ENTRIES, TRAPPED, Shared, shared
+from emusandbox.machine.engine.glue import ABORTED, ENTRIES, OUTDATED, TRAPPED, Shared, shared
 from emusandbox.machine.engine.library import address_of, function, host_bytes, host_words, redirect
 from emusandbox.machine.engine.targets import Target
 from emusandbox.state import PAGE_SIZE
@@ -20,7 +20,9 @@ from emusandbox.state import PAGE_SIZE
 __all__ = ["Engine", "Exit"]
 
 _CPU, _TCG = 440, 768  # in struct uc_struct
-_NEXT_FLAGS, _DIRTY_TLBS = 24, 33216  # in ArchCPU
+_NEXT_FLAGS, _CLASS, _DIRTY_TLBS = 24, 33200, 33216  # in ArchCPU
+_ON_UNALIGNED = 24  # in CPUClass
+_INSTRUCTION_HOOK, _SYSCALL_INSTRUCTION = 2, 699
 _PAGE_SIZE, _USE_EXITS, _CPU_MODEL, _BUFFER_SIZE = 1, 4, 7, 13  # uc_control_type
 _WRITE_ONE = 1 << 30 | 1 << 26
 _INTERRUPT_HOOK, _ALL_ACCESS, _INVALID_INSTRUCTION = 1, 7, 10
@@ -35,6 +37,7 @@ _running = threading.RLock()  # the host code has one set of cells
 class Exit(Enum):
     STOPPED = auto()  # by `stop`, or for want of instructions
     TRAPPED = auto()  # by `Block.trap`
+    OUTDATED = auto()  # by `Block.verify`
     REFUSED = auto()  # the engine has no such instruction
     ABORTED = auto()  # the engine failed, and must not be used again
 
@@ -101,6 +104,7 @@ class Engine:
             cpu=cpu,
             tcg=tcg,
             next_flags=cpu + _NEXT_FLAGS,
+            stack_pointer=cpu + target.state + target.stack_pointer,
             size_offset=2 * target.address_size + 4,
             on_translation=self.callback(self._translated),
             on_interrupt=self.callback(lambda number: self.on_interrupt(number)),
@@ -145,8 +149,8 @@ class Engine:
             error, self._error = self._error, None
             self.forget_all_code()  # a block may have missed its checks
             raise error
-        if reason == TRAPPED:
-            return Exit.TRAPPED
+        if reason in (TRAPPED, OUTDATED):
+            return Exit.TRAPPED if reason == TRAPPED else Exit.OUTDATED
         if status == _INVALID_INSTRUCTION:
             return Exit.REFUSED
         return Exit.ABORTED if status or reason == ABORTED else Exit.STOPPED
@@ -160,6 +164,11 @@ class Engine:
 
     def write_register(self, number: int, value: "ctypes._CData") -> None:
         self._check(function("uc_reg_write")(self._uc, number, byref(value)))
+
+    def report_syscalls(self) -> None:
+        """For x86, whose SYSCALL is no exception and which lacks an alignment fault: make them interrupt and trap."""
+        self.add_hook(_INSTRUCTION_HOOK, ENTRIES["syscall"], _SYSCALL_INSTRUCTION)
+        host_words[(host_words[(self._idle_cells.cpu + _CLASS) >> 3] + _ON_UNALIGNED) >> 3] = ENTRIES["misaligned"]
 
     def add_hook(self, kind: int, callback: int, *extra: int) -> None:
         everywhere = c_uint64(1), c_uint64(0)

@@ -5,17 +5,19 @@ import mmap
 
 from emusandbox.errors import HostError
 
-__all__ = ["ABORTED", "CODE", "ENTRIES", "TRAPPED", "Shared", "shared"]
+__all__ = ["ABORTED", "CODE", "ENTRIES", "OUTDATED", "TRAPPED", "Shared", "shared"]
 
 CODE = bytes.fromhex(
-    "eb56cccccccccccceb62cccccccccccce97e000000cccccce98a000000cccccce98a000000cccccce997000000cccccce9eb000000cccccc"
-    "e9ed000000cccccce9ef000000cccccce9f1000000cccccceb19cccccccccccc48833da00f0000007e1189f6482935950f0000c3c605950f"
-    "00000150488b3d9d0f0000ff15cf0f000058488b3424488b3d930f0000ff25c50f0000803d760f00000075020f0bc605630f000002ebcc89"
-    "f7ff25990f00005756504889f7ff15850f0000585e5fff25a40f0000575652514150488b3d570f00004c89c6ff15860f00004158595a5e5f"
-    "4885c074354c8b0d4c0f00006642837c0802017425460fb70c084189d2442b104539ca7315488b05240f0000c700010000004c89c6e96cff"
-    "ffffff25500f00004183c870ff254e0f00004183c870ff254c0f00004183c820ff254a0f00004183c820ff25480f0000"
+    "eb76cccccccccccce97f000000cccccce99e000000cccccce9da000000cccccce9da000000cccccce9e7000000cccccce93b010000cccccc"
+    "e93d010000cccccce93f010000cccccce941010000cccccceb39cccccccccccceb6dcccccccccccceb72cccccccccccce97f000000cccccc"
+    "e97d000000cccccc48833d800f0000007e1189f6482935750f0000c3c605750f00000150488b3d7d0f0000ff15af0f000058488b3424488b"
+    "3d730f0000ff25a50f0000803d560f00000075020f0bc605430f000002ebcc488b05ca0f0000f6000f75b9c3488b37488b4f084883c710f3"
+    "a674a8c6051e0f000003eba74c890424eb9abe0001000089f7ff25490f00005756504889f7ff15350f0000585e5fff25540f000057565251"
+    "4150488b3d070f00004c89c6ff15360f00004158595a5e5f4885c074354c8b0dfc0e00006642837c0802017425460fb70c084189d2442b10"
+    "4539ca7315488b05d40e0000c700010000004c89c6e93cffffffff25000f00004183c870ff25fe0e00004183c870ff25fc0e00004183c820"
+    "ff25fa0e00004183c820ff25f80e0000"
 )
-TRAPPED, ABORTED = 1, 2  # values of `Shared.reason`
+TRAPPED, ABORTED, OUTDATED = 1, 2, 3  # values of `Shared.reason`
 
 
 class Shared(ctypes.Structure):
@@ -26,7 +28,7 @@ class Shared(ctypes.Structure):
         for name in (
             *("remaining", "reason", "running", "uc", "cpu", "tcg", "next_flags", "size_offset"),
             *("on_translation", "on_interrupt", "emu_stop", "loop_exit", "block_lookup", "gen_code", "invalidate"),
-            *("load32", "store32", "load64", "store64"),
+            *("load32", "store32", "load64", "store64", "stack_pointer"),
         )
     )
 
@@ -44,6 +46,7 @@ ENTRIES = {
         (
             *("tick", "trap", "escape", "interrupt", "translate", "patch"),
             *("align_load32", "align_store32", "align_load64", "align_store64", "nothing"),
+            *("check_stack", "verify", "misaligned", "syscall"),
         )
     )
 }

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-__all__ = ["ARM", "ArmState", "Target"]
+__all__ = ["AARCH64", "ARM", "X86_64", "Aarch64State", "ArmState", "Target", "X86State"]
 
 
 class Target(NamedTuple):
@@ -15,10 +15,13 @@ class Target(NamedTuple):
     tlb_window: int  # ArchCPU.neg.tlb.d[user].window_begin_ns
     user_mmu: int  # the index of user mode's TLB
     general: int = 0  # in the state
+    stack_pointer: int = 0  # in the state, for `Block.check_stack`
     aligned: bool = False  # accesses abort unless aligned, but for those that `Block.demand_alignment` exempts
 
 
 ARM = Target("arm", 1, 0, 4, state=41712, state_size=4264, tlb_window=33256, user_mmu=0, aligned=True)
+AARCH64 = Target("aarch64", 2, 0, 8, 41808, 12336, tlb_window=33264, user_mmu=0, general=64, stack_pointer=312)
+X86_64 = Target("x86_64", 4, 8, 8, state=35408, state_size=5568, tlb_window=33960, user_mmu=1)
 
 
 class ArmState:
@@ -32,3 +35,31 @@ class ArmState:
     FAULT_ADDRESS = 3032
     VECTORS = 3088
     EXCLUSIVE_ADDRESS = 3776
+
+
+class Aarch64State:
+    """Offsets in the 64-bit build's CPUARMState."""
+
+    TPIDR = 1296
+    SYNDROME = 3024
+    FAULT_ADDRESS = 3032
+    VECTORS = 3088
+    EXCLUSIVE_ADDRESS = 12032
+
+
+class X86State:
+    """Offsets in CPUX86State."""
+
+    SYSCALL = 256  # not an offset: the interrupt that `Engine.report_syscalls` reports
+    HIDDEN_FLAGS = 176
+    FS_BASE = 288
+    GS_BASE = 312
+    FAULT_ADDRESS = 440
+    EFER = 592
+    X87_TOP = 604
+    X87_REGISTERS = 624
+    MXCSR = 816
+    VECTORS = 824
+    ERROR_CODE = 5384
+    WAS_INSTRUCTION = 5388
+    LAST_EXCEPTION = 5496

@@ -1,0 +1,116 @@
+"""x86-64."""
+
+from struct import Struct, pack
+from typing import TYPE_CHECKING
+
+from emusandbox.cpus.x86_64.cpuid import cpuid, flags
+from emusandbox.linux import errno, siginfo
+from emusandbox.linux.abi.base import Abi, SignalFrame
+from emusandbox.linux.arguments import ADDRESS, choice
+from emusandbox.linux.errno import GuestError
+from emusandbox.linux.siginfo import SA_RESTORER, Action, SignalInfo
+from emusandbox.linux.signal_numbers import SIGFPE, SIGILL, SIGSEGV, SIGTRAP
+from emusandbox.linux.syscall import syscall
+from emusandbox.machine import BadAddress, Machine, stops
+
+if TYPE_CHECKING:
+    from emusandbox.linux.thread import Thread
+
+__all__ = ["ABI"]
+
+_SAVED = (*(f"r{n}" for n in range(8, 16)), "rdi", "rsi", "rbp", "rbx", "rdx", "rax", "rcx", "rsp", "rip", "eflags")
+# struct ucontext: flags, link, stack_t; the registers; segments, error, trap, old mask, fault address, floats; mask.
+_CONTEXT = Struct("<5Q 18Q 5QQ64x Q")
+_SEGMENTS, _HAS_STACK_SEGMENT, _FLOATS_SIZE, _DIRECTION = 0x2B << 48 | 0x33, 6, 512, 1 << 10
+_TRAPS = {SIGFPE: 0, SIGTRAP: 3, SIGILL: 6, SIGSEGV: 13}
+_BASES = {0x1001: "ARCH_SET_GS", 0x1002: "ARCH_SET_FS", 0x1003: "ARCH_GET_FS", 0x1004: "ARCH_GET_GS"}
+
+
+class ABI(Abi):
+    syscall_table = "x86_64"
+    number_register, result_register, argument_registers = 0, 0, (7, 6, 2, 10, 8, 9)
+    stat_layout = "x86-64"
+    open_flags = {"O_DIRECT": 0o40000, "O_LARGEFILE": 0o100000, "O_DIRECTORY": 0o200000, "O_NOFOLLOW": 0o400000}  # noqa: RUF012
+    packed_epoll = clone_tls_last = True
+    red_zone = 128
+    pie_base = 0x5555_5555_4000
+    platform = machine_name = "x86_64"
+    user_end = stack_top = 0x7FFF_FFFF_F000
+
+    def capabilities(self) -> tuple[int, int]:
+        return cpuid(self.core, 1, 0)[3], 0
+
+    def cpuinfo(self) -> str:
+        identity = self.core.identity
+        return (
+            f"processor\t: 0\nvendor_id\t: {identity.vendor}\ncpu family\t: {identity.family}\n"
+            f"model\t\t: {identity.model}\nmodel name\t: {self.core.model}\nstepping\t: {identity.stepping}\n"
+            f"cpu MHz\t\t: 1000.000\nphysical id\t: 0\nsiblings\t: 1\ncore id\t\t: 0\ncpu cores\t: 1\n"
+            f"flags\t\t: {' '.join(flags(self.core))}\nbogomips\t: 2000.00\n\n"
+        )
+
+    def map_kernel_pages(self, machine: Machine, page: int) -> None:
+        """A program brings its own way back from a handler."""
+
+    def syscall_size(self, machine: Machine) -> int:
+        return 2
+
+    def signal_for(self, machine: Machine, stop: stops.Stop) -> SignalInfo:
+        if isinstance(stop, stops.DivideError):
+            return SignalInfo(SIGFPE, siginfo.FPE_INTDIV, address=machine.pc)
+        if isinstance(stop, stops.Undefined):
+            return SignalInfo(SIGILL, siginfo.ILL_ILLOPN, address=machine.pc)
+        return SignalInfo(SIGTRAP if isinstance(stop, stops.Breakpoint) else SIGSEGV)
+
+    def push_frame(self, thread: "Thread", info: SignalInfo, action: Action, top: int, mask: int) -> int:
+        machine = thread.machine
+        floats = top - _FLOATS_SIZE & ~63
+        frame = (floats - _CONTEXT.size - siginfo.SIZE - 8 & ~15) - 8
+        if not action.flags & SA_RESTORER:
+            raise BadAddress(frame)
+        trap, error, address = _fault_record(thread.last_fault)
+        opening, registers = (_HAS_STACK_SEGMENT, 0, *thread.alternate_stack()), map(machine.get, _SAVED)
+        context = _CONTEXT.pack(*opening, *registers, _SEGMENTS, error, trap, mask, address, floats, mask)
+        machine.memory.write(frame, pack("<Q", action.restorer) + context + info.packed(self))
+        machine.memory.write(floats, machine.float_state)
+
+        entry = {"rdi": info.number, "rsi": frame + 8 + _CONTEXT.size, "rdx": frame + 8, "rax": 0, "rsp": frame}
+        for name, value in (entry | {"eflags": machine.get("eflags") & ~_DIRECTION}).items():
+            machine.set(name, value)
+        machine.reset_floats()
+        machine.jump(action.handler)
+        return frame
+
+    def pop_frame(self, thread: "Thread", with_info: bool) -> SignalFrame:
+        machine = thread.machine
+        context = machine.get("rsp")
+        _, _, base, how, size, *registers, _, _, _, _, _, floats, mask = _CONTEXT.unpack(
+            machine.memory.read(context, _CONTEXT.size)
+        )
+        if floats:
+            machine.float_state = machine.memory.read(floats, _FLOATS_SIZE)
+        for name, value in zip(_SAVED, registers, strict=True):
+            machine.set(name, value)
+        return SignalFrame(context - 8, mask, (base, how & 0xFFFFFFFF, size))
+
+
+def _fault_record(fault: SignalInfo | None) -> tuple[int, int, int]:
+    """The trap number, the error code and the address that a frame tells of the thread's last fault."""
+    if fault is None or fault.access is None:
+        return _TRAPS.get(fault.number, 0) if fault else 0, 0, 0
+    error = 4 | {"read": 0, "write": 2, "execute": 16}[fault.access] | (fault.code == siginfo.SEGV_ACCERR)
+    return 14, error, fault.address or 0
+
+
+@syscall("arch_prctl", choice(_BASES), ADDRESS)
+def arch_prctl(thread: "Thread", option: int, address: int) -> int:
+    if option not in _BASES:
+        raise GuestError(errno.EINVAL)
+    register = f"{_BASES[option][-2:].lower()}_base"
+    if "GET" in _BASES[option]:
+        thread.pack("Q", address, thread.machine.get(register))
+    elif address >= ABI.user_end:
+        raise GuestError(errno.EPERM)
+    else:
+        thread.machine.set(register, address)
+    return 0
