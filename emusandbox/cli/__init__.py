@@ -20,6 +20,8 @@ COMMANDS = [
     "call",
     "test",
     "unwind",
+    "inspect",
+    "compare",
     "cpus",
     "sysroot",
     "demo",

@@ -7,7 +7,7 @@ import click
 
 from emusandbox.report import FINDING_KINDS
 
-__all__ = ["combine", "cpu", "execution", "json_file", "pairs", "root"]
+__all__ = ["combine", "cpu", "execution", "guest_view", "json_file", "limits", "pairs", "root"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -39,12 +39,21 @@ cpu = click.option(
 json_file = click.option("--json", "json_file", metavar="FILE", help="Write the report as JSON; - is standard output.")
 root = click.option("--root", metavar="DIR", help="The guest's /. Default: the installed cross sysroot.")
 
-execution = combine(
-    json_file,
+guest_view = combine(
+    click.option(
+        "--mount", "mounts", multiple=True, metavar="HOST:GUEST[:rw]", help="Show the guest more of the host."
+    ),
+    click.option("--env", multiple=True, metavar="NAME=VALUE", callback=pairs, help="Set a guest variable."),
+)
+limits = combine(
     click.option("--budget", type=click.IntRange(1), metavar="N", help="Stop after about N instructions."),
     click.option(
         "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop by the host's clock."
     ),
+)
+execution = combine(
+    json_file,
+    limits,
     click.option(
         "--allow",
         multiple=True,

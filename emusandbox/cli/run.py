@@ -11,8 +11,7 @@ __all__ = ["command"]
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @options.cpu
 @options.root
-@click.option("--mount", "mounts", multiple=True, metavar="HOST:GUEST[:rw]", help="Show the guest more of the host.")
-@click.option("--env", multiple=True, metavar="NAME=VALUE", callback=options.pairs, help="Set a guest variable.")
+@options.guest_view
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Try another thread schedule and other random bytes.")
 @options.execution
 @click.argument("program")

@@ -98,7 +98,10 @@ class Machine(ABC):
         return self._run(instructions, on_syscall, False)
 
     def step(self, on_syscall: Callable[[], None]) -> Stop:
-        """Run one instruction, even if it is probed."""
+        """Run one instruction. A probed one is reported first, as `run` would."""
+        if self.pc in self.probes and self._at_probe != self.pc:
+            self._at_probe = self.pc
+            return stops.Probe()
         stop = self._run(1, on_syscall, True)
         if isinstance(stop, stops.StaleCode | stops.MemoryFault) and self.pc in self.probes:
             self._at_probe = self.pc  # it has yet to run, and has been reported

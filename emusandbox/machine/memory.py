@@ -193,6 +193,12 @@ class AddressSpace(Layout):
         more = last._replace(start=start, end=end, offset=last.offset + PAGE_SIZE * bool(last.file or last.shared))
         self.map(more, b"" if more.shared else _file_part(more), self._pages_of(last))
 
+    def guard(self, page: int, guarded: bool) -> None:
+        """Make every access to a page fault, whatever its protection, or stop doing so."""
+        for piece in self.pieces(page, page + PAGE_SIZE):
+            self._set_tables(piece._replace(protection=0) if guarded else piece)
+            self._engine.forget_pages(page, page + PAGE_SIZE)
+
     def file_resized(self, file: MappedFile) -> None:
         for mapping in self.mappings:
             if mapping.file is file:

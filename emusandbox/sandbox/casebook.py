@@ -85,10 +85,11 @@ class Casebook(Instrument):
             for name in Stack.__struct_fields__:
                 setattr(result.threads[0], name, getattr(last, name))
 
-    def stopped(self, thread: Thread, stop: stops.Stop) -> None:
+    def stopped(self, thread: Thread, stop: stops.Stop) -> bool:
         if isinstance(stop, stops.StaleCode):
             examine = partial(report.stale_code, address=stop.address, flushed=stop.flushed)
             self._find(thread, "stale-code", stop.address, examine)
+        return False
 
     def unimplemented(self, thread: Thread, what: str) -> None:
         self._find(thread, "unsupported-syscall", what, partial(report.unsupported_syscall, name=what))

@@ -28,7 +28,7 @@ class Instrument(Observer):
         """A thread is about to run. Returns how long it may, if there is a limit."""
 
     def stopped(self, thread: "Thread", stop: stops.Stop) -> None:
-        """It has stopped, and nothing has been done about it yet."""
+        """It has stopped, and nothing has been done about it yet. True means that nothing need be."""
 
     def waiting(self) -> None:
         """No thread can run."""

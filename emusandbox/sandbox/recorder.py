@@ -71,12 +71,13 @@ class Recorder(Instrument):
         self.on_block = self._watchers.get(thread, _ignore) if self.recording else None
         return None
 
-    def stopped(self, thread: Thread, stop: stops.Stop) -> None:
+    def stopped(self, thread: Thread, stop: stops.Stop) -> bool:
         if watcher := self._watchers.get(thread):
             stack, pc = self.stacks[thread], thread.machine.pc
             if isinstance(stop, stops.Paused) or pc not in stack.block:
                 watcher(pc, 0)
             stack.block = range(0)
+        return False
 
     def signalled(self, thread: Thread, info: SignalInfo) -> bool:
         machine = thread.machine

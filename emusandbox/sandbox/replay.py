@@ -63,9 +63,10 @@ class _Replayer(Instrument):
                 recorder.restart(each, self._unwound(each) if near else None)
         return max(1, self.awaited[0].moment[0] - now - self._lead * (not near)) if self.awaited else 1
 
-    def stopped(self, thread: Thread, stop: stops.Stop) -> None:
+    def stopped(self, thread: Thread, stop: stops.Stop) -> bool:
         self._recorder.stopped(thread, stop)
         self._look(thread)
+        return False
 
     def signalled(self, thread: Thread, info: SignalInfo) -> bool:
         self._look(thread)

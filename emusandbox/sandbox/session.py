@@ -84,6 +84,21 @@ class Session:
             if not self.ending and not self._scheduler.idle():
                 self.give_up("deadlock", self.process.threads[0])
 
+    def settle(self, thread: Thread) -> None:
+        """Finish a thread's system call if it can be, and act on its signals."""
+        if not self.ending:
+            self._scheduler.settle(thread)
+        if not self.process.threads:
+            self.ending = "ended"
+
+    def give_turn(self, thread: Thread) -> None:
+        """Have a thread run next, if it can."""
+        self._thread, self._turn_end, self.kernel.slice_over = (
+            thread,
+            max(self._turn_end, self.kernel.busy_time + 1000),
+            False,
+        )
+
     def give_up(self, ending: Ending, thread: Thread) -> None:
         if not self.ending:
             self.ending = ending
@@ -93,19 +108,15 @@ class Session:
     def _run(self, thread: Thread) -> None:
         kernel = self.kernel
         limits = [instrument.resuming(thread) for instrument in self.instruments]
-        if self.ending or not thread.runnable:
+        if self.ending or not thread.runnable or thread is not self._thread:
             return
         allowance = min([self._turn_end - kernel.busy_time, *filter(None, limits)])
         thread.machine.watch_blocks([each.on_block for each in self.instruments if each.on_block])
         stop = kernel.execute(thread, None if any(each.stepping for each in self.instruments) else allowance)
-        for instrument in self.instruments:
-            instrument.stopped(thread, stop)
-        if not isinstance(stop, stops.Paused | stops.StaleCode) and not self.ending:
+        dealt_with = [instrument.stopped(thread, stop) for instrument in self.instruments]
+        if not isinstance(stop, stops.Paused | stops.StaleCode) and not self.ending and not any(dealt_with):
             self._decide(thread, stop)
-        if not self.ending:
-            self._scheduler.settle(thread)
-        if not self.process.threads:
-            self.ending = "ended"
+        self.settle(thread)
 
     def _decide(self, thread: Thread, stop: stops.Stop) -> None:
         machine = thread.machine

@@ -28,15 +28,16 @@ class _Edges(Instrument):
     def __init__(self, session: Session, image: Image) -> None:
         self.session, self._image = session, image
 
-    def stopped(self, thread: Thread, stop: stops.Stop) -> None:
+    def stopped(self, thread: Thread, stop: stops.Stop) -> bool:
         pc = thread.machine.pc
         mapping = thread.memory.mapping_at(pc)
         if not isinstance(stop, stops.Undefined) or not mapping or mapping.name != "[snippet]":
-            return
+            return False
         is_filler = stop.code in FILLERS[thread.machine.state]
         if is_filler and not any(pc in extent for extent in self._image.extents):
             self.session.unsupported = f"execution reached {pc:#x}, and the snippet does not give the code there"
             self.session.give_up("unsupported", thread)
+        return False
 
 
 class SnippetJob(Job):

@@ -95,9 +95,10 @@ class _Instructions(Instrument):
             text = f"{found.address:#010x}  {found.mnemonic:<7} {found.operands}"
             self._last = thread, text, machine.registers() | machine.float_registers()
 
-    def stopped(self, thread: Thread, stop: stops.Stop) -> None:
+    def stopped(self, thread: Thread, stop: stops.Stop) -> bool:
         if isinstance(stop, stops.StaleCode | stops.Probe):  # it has yet to run
             self._last = None
+        return False
 
     def signalled(self, thread: Thread, info: SignalInfo) -> bool:
         self._flush()

@@ -36,6 +36,10 @@ class ExceptionIndex:
         except MalformedError:
             return None
 
+    def starts(self) -> list[tuple[int, bool]]:
+        """Where each entry starts to hold, and whether it allows unwinding."""
+        return [(self._target(at) & ~1, self._words[at + 1] != _CANTUNWIND) for at in range(0, len(self._words), 2)]
+
     def _target(self, index: int) -> int:
         """Where a word points to: its low 31 bits are a signed distance from itself."""
         word = self._words[index]

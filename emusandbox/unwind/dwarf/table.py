@@ -66,6 +66,11 @@ class CallFrameTable:
         except MalformedError:
             return None
 
+    def ranges(self) -> list[range]:
+        """The code that each description covers, in address order."""
+        found = filter(None, (self._description(offset) for _, offset in sorted(self._functions())))
+        return [range(each.start, each.start + each.size) for each in found]
+
     @cached_property
     def _search(self) -> SearchTable:
         if self._given_search:

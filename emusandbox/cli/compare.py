@@ -1,0 +1,71 @@
+import os
+
+import click
+
+from emusandbox.cli import options
+from emusandbox.cli.output import check_writable, show, write_json
+from emusandbox.cli.stdin import SharedInput
+
+__all__ = ["command"]
+
+
+@click.command("compare", context_settings={"allow_interspersed_args": False})
+@click.option("--cpu", "cpus", multiple=True, metavar="CORE", help="Give two cores to compare them.")
+@click.option("--root", "roots", multiple=True, metavar="DIR", help="Give two roots to compare their libraries.")
+@click.option("--against", metavar="PROGRAM", help="Compare with another build of the program.")
+@options.guest_view
+@options.json_file
+@options.limits
+@click.argument("program")
+@click.argument("args", nargs=-1, metavar="[ARG]...")
+def command(
+    cpus: tuple[str, ...],
+    roots: tuple[str, ...],
+    against: str | None,
+    mounts: tuple[str, ...],
+    env: dict[str, str],
+    json_file: str | None,
+    budget: int | None,
+    timeout: float | None,
+    program: str,
+    args: tuple[str, ...],
+) -> int:
+    """Run a program twice, and show where the two runs part.
+
+    It exits 0 if their outcome and output agree, and 1 if not.
+    """
+    from emusandbox.compare import Side, compare
+    from emusandbox.sandbox.options import Options
+    from emusandbox.sandbox.programs import ProgramJob
+
+    choices = [
+        [each for spec in cpus for each in spec.split(",")],
+        list(roots),
+        [program, *[against or ""] * bool(against)],
+    ]
+    if max(map(len, choices)) != 2:
+        raise click.UsageError("Give two sides: --cpu twice, --root twice, or --against.")
+    if any(mount.endswith(":rw") for mount in mounts):
+        raise click.UsageError("The program is run several times, so it cannot have an :rw mount.")
+    check_writable(json_file, inputs=[program, against])
+    stdin, sides = SharedInput(), list[Side]()
+    for index in (0, -1):
+        cpu, root, path = (each[index] if each else None for each in choices)
+        job = ProgramJob(
+            cpu or (sides[0].job.core if sides else None), _moved(path or program, roots, root), args, root, mounts, env
+        )
+        name = ", ".join(each[index] for each in choices if len(each) == 2)
+        sides.append(Side(name, job, Options(budget=budget, timeout=timeout), stdin.reader))
+    comparison = compare(*sides)
+    show(comparison.text, to_stderr=json_file == "-")
+    write_json(json_file, comparison)
+    return int(comparison.divergence is not None)
+
+
+def _moved(program: str, roots: tuple[str, ...], root: str | None) -> str:
+    """A program in one root stands for its counterpart in the other."""
+    for each in roots:
+        inside = os.path.relpath(program, each)
+        if root and not inside.startswith("..") and os.path.lexists(counterpart := os.path.join(root, inside)):
+            return counterpart
+    return program

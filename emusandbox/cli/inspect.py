@@ -1,0 +1,44 @@
+import os
+import sys
+from functools import partial
+
+import click
+
+from emusandbox.cli import options
+from emusandbox.cli.output import check_writable, show, write_json
+from emusandbox.cpus import find_core
+
+__all__ = ["command"]
+
+
+@click.command("inspect")
+@click.option("--cpu", "cpus", multiple=True, metavar="CORE", help="Exit 1 if the code needs what this core lacks.")
+@options.json_file
+@click.argument("file")
+def command(cpus: tuple[str, ...], json_file: str | None, file: str) -> int:
+    """Say what a binary needs and lacks, without running it.
+
+    FILE is an ELF file of any machine, a Mach-O file, or a directory of ELF files.
+    """
+    from emusandbox.inspect import inspect_file, inspect_tree
+    from emusandbox.inspect.text import render_inspection, render_survey
+
+    check_writable(json_file, inputs=[file])
+    specs = [spec for each in cpus for spec in each.split(",")]
+    for spec in specs:
+        if spec.lower() != "all":
+            find_core(spec)
+    if os.path.isdir(file):
+        survey = inspect_tree(file, specs, _show_progress)
+        show(partial(render_survey, survey), to_stderr=json_file == "-")
+        write_json(json_file, survey)
+        return int(survey.fails)
+    inspection = inspect_file(file, specs)
+    show(partial(render_inspection, inspection), to_stderr=json_file == "-")
+    write_json(json_file, inspection)
+    return int(inspection.fails)
+
+
+def _show_progress(done: int, total: int) -> None:
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{f'{done:,} of {total:,} files' * (done < total)}", err=True, nl=False)

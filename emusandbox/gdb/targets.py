@@ -1,0 +1,81 @@
+"""Each architecture's registers as gdb knows them, and its numbers for signals."""
+
+from typing import NamedTuple
+
+from emusandbox.cpus import Architecture
+
+__all__ = ["Register", "Target", "from_gdb_signal", "target_of", "to_gdb_signal"]
+
+# gdb's own numbers for Linux's signals from 1 to 33. The rest follow in a row, but for the last.
+_SIGNALS = (1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, 143, 20, 19, 17, 18, 21, 22, 16, 24, 25, 26, 27, 28, 23, 32, 12, 77)  # fmt: skip
+_SIGNALS += (*range(45, 76), 78)
+
+
+def to_gdb_signal(number: int) -> int:
+    return _SIGNALS[number - 1]
+
+
+def from_gdb_signal(number: int) -> int:
+    return _SIGNALS.index(number) + 1 if number in _SIGNALS else 0
+
+
+class Register(NamedTuple):
+    name: str
+    size: int
+    type: str = "int"
+    source: str | int | None = None  # our name for it if that differs, or its offset in the float state
+
+
+class Target(NamedTuple):
+    architecture: str
+    features: dict[str, list[Register]]
+    stops_before_access: bool = True  # at a watchpoint
+
+    @property
+    def registers(self) -> list[Register]:
+        return [register for registers in self.features.values() for register in registers]
+
+    def description(self) -> bytes:
+        features = "".join(
+            f'<feature name="org.gnu.gdb.{name}">{_VECTOR * any(each.type == "vector" for each in registers)}'
+            + "".join(f'<reg name="{each.name}" bitsize="{8 * each.size}" type="{each.type}"/>' for each in registers)
+            + "</feature>"
+            for name, registers in self.features.items()
+        )
+        head = f"<architecture>{self.architecture}</architecture><osabi>GNU/Linux</osabi>"
+        return f'<?xml version="1.0"?><target version="1.0">{head}{features}</target>'.encode()
+
+
+_LANES = {
+    "v4_float": ("ieee_single", 4),
+    "v2_double": ("ieee_double", 2),
+    "v16_int8": ("int8", 16),
+    "v4_int32": ("int32", 4),
+}
+_VECTOR = "".join(f'<vector id="{name}" type="{kind}" count="{count}"/>' for name, (kind, count) in _LANES.items())
+_VECTOR += f"""<union id="vector">{"".join(f'<field name="{name}" type="{name}"/>' for name in _LANES)}"""
+_VECTOR += '<field name="uint128" type="uint128"/></union>'
+
+
+def target_of(architecture: Architecture) -> Target:
+    size, kinds = architecture.pointer_size, {architecture.pc: "code_ptr", architecture.sp: "data_ptr"}
+    general = [Register(name, size, kinds.get(name, "int")) for name in architecture.registers]
+    if architecture.name == "arm":
+        vfp = [*(Register(f"d{n}", 8, "ieee_double") for n in range(32)), Register("fpscr", 4)]
+        return Target("arm", {"arm.core": general, "arm.vfp": vfp})
+    if architecture.name == "aarch64":
+        fpu = [*(Register(f"v{n}", 16, "vector") for n in range(32)), Register("fpsr", 4), Register("fpcr", 4)]
+        return Target(
+            "aarch64", {"aarch64.core": [*general[:-1], Register("cpsr", 4, source="pstate")], "aarch64.fpu": fpu}
+        )
+    control = {"fctrl": 0, "fstat": 2} | dict.fromkeys(("ftag", "fiseg", "fioff", "foseg", "fooff", "fop"), 480)
+    core = [
+        *general[:17],
+        *(Register(name, 4) for name in ("eflags", "cs", "ss", "ds", "es", "fs", "gs")),
+        *(Register(f"st{n}", 10, "i387_ext", 32 + 16 * n) for n in range(8)),
+        *(Register(name, 4, source=offset) for name, offset in control.items()),
+    ]
+    sse = [*(Register(f"xmm{n}", 16, "vector") for n in range(16)), Register("mxcsr", 4, source=24)]
+    bases = [Register("fs_base", 8), Register("gs_base", 8)]
+    features = {"i386.core": core, "i386.sse": sse, "i386.linux": [Register("orig_rax", 8)], "i386.segments": bases}
+    return Target("i386:x86-64", features, stops_before_access=False)

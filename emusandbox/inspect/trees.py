@@ -1,0 +1,55 @@
+"""Inspecting every ELF file under a directory, in parallel."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from emusandbox.errors import InputError
+from emusandbox.inspect.files import inspect_file
+from emusandbox.inspect.types import Inspection, Survey
+from emusandbox.loaders.elf import ELF_MAGIC
+
+__all__ = ["inspect_tree"]
+
+_NOT_FILES = ("proc", "sys", "dev")
+
+
+def inspect_tree(directory: str, cpus: Sequence[str] = (), progress: Callable[[int, int], object] = max) -> Survey:
+    """`progress` is told how many files are done, and how many there are."""
+    paths = sorted(_binaries(directory), key=os.path.getsize, reverse=True)
+    if not paths:
+        raise InputError(f"{directory} holds no ELF file; name a root file system or a build directory")
+    survey = Survey(directory=directory, cpus=list(cpus))
+    workers = min(len(os.sched_getaffinity(0)), len(paths), 8)
+    with multiprocessing.get_context("fork").Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        for done, result in enumerate(pool.imap_unordered(partial(_inspect, cpus=cpus), paths), start=1):
+            progress(done, len(paths))
+            survey.unreadable.append(result) if isinstance(result, str) else survey.files.append(result)
+    survey.files.sort(key=lambda each: each.file)
+    survey.unreadable.sort()
+    modelled = [each for each in survey.files if each.runs_on is not None]
+    survey.needs = sorted({feature for each in modelled for feature in each.needs or ()})
+    candidates = modelled[0].runs_on or [] if modelled else []
+    survey.runs_on = [core for core in candidates if all(core in (each.runs_on or ()) for each in modelled)]
+    return survey
+
+
+def _binaries(directory: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(directory):
+        folders[:] = [each for each in folders if parent != directory or each not in _NOT_FILES]
+        for path in (os.path.join(parent, name) for name in names if not name.endswith(".debug")):
+            with suppress(OSError):
+                if os.path.isfile(path) and not os.path.islink(path):
+                    with open(path, "rb") as file:
+                        if file.read(4) == ELF_MAGIC:
+                            yield path
+
+
+def _inspect(path: str, cpus: Sequence[str]) -> Inspection | str:
+    try:
+        return inspect_file(path, cpus, brief=True)
+    except InputError as error:
+        return str(error)

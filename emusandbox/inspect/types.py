@@ -1,0 +1,72 @@
+"""What an inspection comes to. docs/inspect.md is the contract."""
+
+from msgspec import Struct
+
+__all__ = ["Coverage", "Inspection", "Note", "Relocation", "Survey", "Use"]
+
+
+class Use(Struct, kw_only=True):
+    """The code that needs a feature."""
+
+    feature: str
+    optional: bool  # chosen at run time, so it is not among `needs`
+    example: str  # an instruction
+    address: int  # of the example, as linked
+    functions: list[str] = []  # the first hundred
+
+
+class Relocation(Struct, kw_only=True):
+    section: str
+    offset: int
+    type: str
+    symbol: str | None
+    addend: int | None = None
+
+
+class Coverage(Struct, kw_only=True):
+    function: str
+    start: int
+    tables: list[str]
+
+
+class Note(Struct, kw_only=True):
+    kind: str
+    explanation: str
+    advice: str | None = None
+    feature: str | None = None
+    functions: list[str] = []
+
+
+class Inspection(Struct, kw_only=True):
+    schema: int = 1
+    file: str
+    format: str
+    machine: str
+    cpus: list[str] = []  # that were asked about
+    needs: list[str] | None = None  # None for a machine that we do not model
+    runs_on: list[str] | None = None
+    uses: list[Use] = []
+    relocations: list[Relocation] = []
+    unwind: list[Coverage] = []
+    findings: list[Note] = []
+
+    @property
+    def fails(self) -> bool:
+        """Whether it cannot run on a core that was asked about, or cannot be linked."""
+        return any(each.kind in ("missing-feature", "bad-relocation") for each in self.findings)
+
+
+class Survey(Struct, kw_only=True):
+    """A directory's binaries."""
+
+    schema: int = 1
+    directory: str
+    cpus: list[str] = []
+    needs: list[str] = []
+    runs_on: list[str] = []
+    files: list[Inspection] = []
+    unreadable: list[str] = []  # a sentence each
+
+    @property
+    def fails(self) -> bool:
+        return any(each.fails for each in self.files)
