@@ -66,7 +66,7 @@ def _architecture(name: str) -> Architecture:
 def _parse(spec: str) -> tuple[list[Core], list[str]]:
     """The core that a spec starts from, once for each architecture that it leaves open, and the changes to make."""
     if match := _FILE_SPEC.fullmatch(spec.strip()):
-        cores, changes, rest = _own_cores(Path(match[1])), [], match[2]
+        cores, changes, rest = _own_cores(Path(match[1])), list[str](), match[2]
     else:
         written = re.split("[+:]", spec, maxsplit=1)[0]
         name, changes = _resolve(written)

@@ -55,7 +55,7 @@ def read_core(
 
     architecture, auxv, extras = dump.elf.architecture, dump.auxv, dump.extras
     checksums = extras.checksums if extras else {}
-    finder = ModuleFinder(dump.memory, architecture, checksums, program_name, root and os.fspath(root), warn)
+    finder = ModuleFinder(dump.memory, architecture, checksums, program_name, os.fspath(root) if root else None, warn)
     data = map_file(program_name)
     if not extras or _AT_ENTRY in auxv:  # a snippet has no program
         _attach_files(dump, finder, read_elf(data, program_name), program_name)

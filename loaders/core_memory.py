@@ -14,6 +14,10 @@ __all__ = ["CoreMemory", "FoundFile"]
 class FoundFile:
     data: bytes | memoryview | None = field(repr=False)
 
+    @property
+    def size(self) -> int:
+        return len(self.data or b"")
+
     def contents(self) -> bytes | memoryview | None:
         return self.data
 

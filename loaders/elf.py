@@ -33,6 +33,7 @@ __all__ = [
     "corrupt",
     "open_elf",
     "read_elf",
+    "stream_over",
 ]
 
 ELF_MAGIC = b"\x7fELF"
@@ -155,7 +156,11 @@ def open_elf(data: bytes | memoryview, name: str) -> "ELFFile":
 
     _check_magic(data, name)
     with converting_errors(name):
-        return ELFFile(io.BytesIO(data) if isinstance(data, bytes) else cast(IO[bytes], _ViewReader(data)))
+        return ELFFile(stream_over(data))
+
+
+def stream_over(data: bytes | memoryview) -> IO[bytes]:
+    return io.BytesIO(data) if isinstance(data, bytes) else cast(IO[bytes], _ViewReader(data))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ dependencies, so that it comes last, defines all that the shared library imports
 unmapped address with a name, and not an error from ld.so.
 """
 
+import itertools
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from struct import pack
@@ -24,7 +25,6 @@ from emusandbox.loaders.elf import (
     open_elf,
 )
 from emusandbox.loaders.targets import target_module
-import itertools
 
 __all__ = ["Host", "Library"]
 

@@ -1,5 +1,6 @@
 """Listings from objdump and gdb, as people paste them."""
 
+import itertools
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,6 @@ from emusandbox.errors import InputError
 from emusandbox.loaders.assembly.encoder import Encoder, Place, encoder_for
 from emusandbox.loaders.assembly.expressions import Refused, evaluate
 from emusandbox.loaders.assembly.statements import Statement, refusal
-import itertools
 
 __all__ = ["Listing", "is_listing", "read_listing"]
 
@@ -70,7 +70,7 @@ def read_listing(text: str, core: Core, thumb: bool | None, name: str, external:
         "thumb" if can_thumb and (thumb if line.thumb is None else line.thumb) else core.architecture.states[0]
         for line in lines
     ]
-    encoder, pieces = encoder_for(core, states[0]), {}
+    encoder, pieces = encoder_for(core, states[0]), dict[int, bytes]()
     encoder.strict = False
     for index, line in enumerate(lines):
         encoder.state = states[index]

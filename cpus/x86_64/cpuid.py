@@ -9,7 +9,10 @@ __all__ = ["cpuid", "flags"]
 _EXTENDED = 0x80000000
 # By leaf and register: each bit's name in /proc/cpuinfo, and the feature that sets it.
 _BITS = {
-    (1, 3): {0: "fpu", 4: "tsc", 5: "msr", 6: "pae", 8: "cx8", 15: "cmov", 19: "clflush", 23: "mmx", 24: "fxsr", 25: "sse", 26: "sse2"},
+    (1, 3): {
+        0: "fpu", 4: "tsc", 5: "msr", 6: "pae", 8: "cx8", 15: "cmov", 19: "clflush", 23: "mmx", 24: "fxsr", 25: "sse",
+        26: "sse2",
+    },
     (_EXTENDED + 1, 3): {11: "syscall", 20: "nx", 27: "rdtscp=rdtscp", 29: "lm"},
     (1, 2): {
         0: "pni=sse3", 1: "pclmulqdq=pclmul", 9: "ssse3=ssse3", 12: "fma=fma", 13: "cx16=cx16", 19: "sse4_1=sse4.1",
@@ -17,7 +20,10 @@ _BITS = {
         27: "osxsave=xsave", 28: "avx=avx", 29: "f16c=f16c", 30: "rdrand=rdrnd",
     },
     (_EXTENDED + 1, 2): {0: "lahf_lm=sahf", 5: "abm=lzcnt", 6: "sse4a=sse4a"},
-    (7, 1): {3: "bmi1=bmi", 5: "avx2=avx2", 8: "bmi2=bmi2", 16: "avx512f=avx512f", 18: "rdseed=rdseed", 19: "adx=adx", 29: "sha_ni=sha"},
+    (7, 1): {
+        3: "bmi1=bmi", 5: "avx2=avx2", 8: "bmi2=bmi2", 16: "avx512f=avx512f", 18: "rdseed=rdseed", 19: "adx=adx",
+        29: "sha_ni=sha",
+    },
 }  # fmt: skip
 _CACHES = ((1, 1, 8, 64), (2, 1, 8, 64), (3, 2, 16, 4096))  # type, level, ways and sets, with lines of 64 bytes
 

@@ -39,8 +39,9 @@ def opcode_of(code: bytes) -> Opcode:
     return Opcode(prefix, escape.hex(), byte, rest[0], bool(prefixes) and prefixes[-1] >> 3 == 9)
 
 
-# Each rule: the map, the opcodes, and the demand. It may name prefixes (66:, or : for none), a /reg field, and m or r for
-# an operand in memory or a register; =XX is a whole ModRM byte, and w is `wide`. The first that matches counts.
+# Each rule has a map, opcodes and, after two spaces, the demand. The first that matches counts. It may also name
+# prefixes (66:, or : for none), /reg fields, a whole ModRM byte (=f9), m or r for an operand in memory or in a
+# register, and w for `wide`.
 _LEGACY = """
 -     6c-6f e4-e7 ec-ef f4 fa fb  kernel
 -     62  avx512f

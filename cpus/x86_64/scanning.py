@@ -45,14 +45,16 @@ def _instruction(immediate: bytes) -> bytes:
         _opcodes("04 0c 14 1c 24 2c 34 3c 6a 70-7f a8 b0-b7 cd e0-e7 eb") + b".",
         _opcodes("6b 80 83 c0 c1 c6") + _M + b".",
         rb"[\xe8\xe9]....",
-        rb"\x0f(?:[\x80-\x8f]....|\x38." + _M + rb"|\x3a." + _M + b".|" + _opcodes("0f 70-73 a4 ac ba c2 c4-c6") + _M + b".|"
+        rb"\x0f(?:[\x80-\x8f]....|\x38." + _M + rb"|\x3a." + _M + b".|"
+        + _opcodes("0f 70-73 a4 ac ba c2 c4-c6") + _M + b".|"
         + _opcodes("05-09 0b 0e 30-37 77 a0-a2 a8-aa c8-cf") + b"|." + _M + b")",
         _opcodes("05 0d 15 1d 25 2d 35 3d 68 a9 b8-bf") + immediate,
         _opcodes("69 81 c7") + _M + immediate,
         rb"\xf6(?:" + _modrm(range(2)) + b".|" + _M + b")",
         rb"\xf7(?:" + _modrm(range(2)) + immediate + b"|" + _M + b")",
         rb"[\xa0-\xa3].{8}|[\xc2\xca]..|\xc8...",
-        rb"(?:\xc5.|\xc4" + _one_of(range(1, 256, 32)) + rb".|\x62" + _one_of(range(1, 256, 8)) + rb"..)(?:\x77|" + _WITH_BYTE + _M + b".|." + _M + b")",
+        rb"(?:\xc5.|\xc4" + _one_of(range(1, 256, 32)) + rb".|\x62" + _one_of(range(1, 256, 8)) + b"..)"
+        + rb"(?:\x77|" + _WITH_BYTE + _M + b".|." + _M + b")",
         rb"(?:\xc4" + _one_of(range(3, 256, 32)) + rb".|\x62" + _one_of(range(3, 256, 8)) + b"..)." + _M + b".",
         rb"(?:\xc4..|\x62...)." + _M,
         b".",
@@ -63,8 +65,8 @@ def _instruction(immediate: bytes) -> bytes:
 _PREFIX = rb"[\x26\x2e\x36\x3e\x64\x65\x67\xf0\xf2\xf3]"
 _WIDE = rb"[\x48-\x4f](?:[\xb8-\xbf].{8}|" + _instruction(b"....") + b")"
 INSTRUCTION = re.compile(
-    rb"(?s)" + _PREFIX + rb"*+(?:" + _WIDE + rb"|\x66(?:\x66|" + _PREFIX + rb")*+(?:" + _WIDE + rb"|[\x40-\x47]?+" + _instruction(b"..")
-    + rb")|[\x40-\x47]?+" + _instruction(b"....") + b")|."
+    rb"(?s)" + _PREFIX + rb"*+(?:" + _WIDE + rb"|\x66(?:\x66|" + _PREFIX + rb")*+(?:" + _WIDE
+    + rb"|[\x40-\x47]?+" + _instruction(b"..") + rb")|[\x40-\x47]?+" + _instruction(b"....") + b")|."
 )  # fmt: skip
 
 

@@ -78,6 +78,7 @@ def missing_feature(scene: Scene) -> Diagnosis | None:
     *others, name = features.ordered(isa.needs(code, scene.state) - scene.core.features)
     feature = features[name]
     deed = isa.describe(code, scene.state, name) or f"needs {feature.title}"
+    way_to_ask = "AT_HWCAP, AT_PLATFORM" if scene.architecture.link else "CPUID"
     evidence = [f"It also needs {features[other].title}." for other in others]
     if module := scene.symbols.module_at(scene.pc):
         evidence.append(f"The instruction is in {module.path}.")
@@ -88,7 +89,7 @@ def missing_feature(scene: Scene) -> Diagnosis | None:
         "missing-feature",
         f"{scene.subject} {deed}, which the {scene.core.title} lacks",
         evidence,
-        f"{advice} this instruction only after checking that the core has it ({'AT_HWCAP' if scene.architecture.link else 'CPUID'}).",
+        f"{advice} this instruction only after checking that the core has it ({way_to_ask}).",
         feature=name,
         runs_on=[core.name for core in all_cores(scene.architecture) if isa.verdict(core, code, scene.state) == "runs"],
     )

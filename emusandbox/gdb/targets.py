@@ -6,9 +6,9 @@ from emusandbox.cpus import Architecture
 
 __all__ = ["Register", "Target", "from_gdb_signal", "target_of", "to_gdb_signal"]
 
-# gdb's own numbers for Linux's signals from 1 to 33. The rest follow in a row, but for the last.
-_SIGNALS = (1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, 143, 20, 19, 17, 18, 21, 22, 16, 24, 25, 26, 27, 28, 23, 32, 12, 77)  # fmt: skip
-_SIGNALS += (*range(45, 76), 78)
+# gdb's own numbers for Linux's signals from 1 to 64.
+_SIGNALS = [1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, 143, 20, 19, 17, 18, 21, 22, 16, 24, 25, 26, 27, 28]
+_SIGNALS += [23, 32, 12, 77, *range(45, 76), 78]
 
 
 def to_gdb_signal(number: int) -> int:

@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_right
-
 from itertools import accumulate, compress
 
 from emusandbox.cpus import Architecture, Instruction

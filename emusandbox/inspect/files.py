@@ -58,7 +58,7 @@ def _lacks(result: Inspection, architecture: Architecture) -> Iterator[Note]:
                     feature = architecture.features[use.feature]
                     yield Note(
                         kind="missing-feature",
-                        explanation=f"`{use.example}` at {use.address:#x} needs {feature.title}, which the {core.title} lacks",
+                        explanation=f"`{use.example}` needs {feature.title}, which the {core.title} lacks",
                         advice=f"Rebuild with {feature.avoid}, unless the code checks for it first.",
                         feature=use.feature,
                         functions=use.functions,

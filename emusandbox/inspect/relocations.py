@@ -8,14 +8,15 @@ from emusandbox.loaders.objects import relocation_name
 
 __all__ = ["relocations_of"]
 
-_AMDGPU = "NONE ABS32_LO ABS32_HI ABS64 REL32 REL64 ABS32 GOTPCREL GOTPCREL32_LO GOTPCREL32_HI REL32_LO REL32_HI - RELATIVE64 REL16"
+_AMDGPU = "NONE ABS32_LO ABS32_HI ABS64 REL32 REL64 ABS32 GOTPCREL GOTPCREL32_LO "
+_AMDGPU += "GOTPCREL32_HI REL32_LO REL32_HI - RELATIVE64 REL16"
 _OWN_NAMES = {"EM_AMDGPU": {number: f"R_AMDGPU_{name}" for number, name in enumerate(_AMDGPU.split()) if name != "-"}}
 _LARGEST_TYPE = {"EM_ARM": 167, "EM_AARCH64": 1044, "EM_X86_64": 51}  # pyelftools does not name them all
 _PROBLEMS_KEPT = 100
 
 
 def relocations_of(file: Any) -> tuple[list[Relocation], list[Note]]:
-    found, problems = [], []
+    found, problems = list[Relocation](), list[Note]()
     sections = list(file.iter_sections())
     for table in sections:
         if table["sh_type"] in ("SHT_REL", "SHT_RELA"):

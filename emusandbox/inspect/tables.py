@@ -63,15 +63,15 @@ def unwind_notes(binary: Binary, architecture: Architecture, coverage: list[Cove
     if not ehabi and file.header(".eh_frame") and all(each.p_type != _PT_GNU_EH_FRAME for each in file.segments):
         yield Note(
             kind="missing-eh-frame-hdr",
-            explanation="It has .eh_frame but no .eh_frame_hdr, by which libunwind and backtrace() find a function's entry",
+            explanation="It has no .eh_frame_hdr, which libunwind and backtrace() need to find their way in .eh_frame",
             advice="Link with -Wl,--eh-frame-hdr.",
         )
     own = [each for each in coverage if each.function not in _BOILERPLATE]
     if refusing := [each.function for each in own if CANNOT_UNWIND in each.tables]:
         yield Note(
             kind="cantunwind",
-            explanation=f"libunwind and backtrace() stop in {count_of(len(refusing), 'function')} under a CANTUNWIND entry",
-            advice="Compile them with -funwind-tables. Assembly, such as libgcc's division helpers, needs .fnstart and .save.",
+            explanation=f"libunwind and backtrace() stop at CANTUNWIND in {count_of(len(refusing), 'function')}",
+            advice="Compile them with -funwind-tables. Assembly, such as libgcc's division, needs .fnstart and .save.",
             functions=refusing,
         )
     loaded = {".ARM.exidx", CANNOT_UNWIND} if ehabi else {".eh_frame"}

@@ -23,8 +23,9 @@ __all__ = ["SYSCALLS", "Syscall", "Unimplemented", "Wait", "refuse", "syscall"]
 class Wait:
     """What a handler returns to block its thread.
 
-    `attempt` is called as soon as the machine has stopped, and again whenever another thread has run or time has passed. It returns the call's
-    result, or None to go on waiting, and may raise as a handler does. Without one, only `Thread.wake` ends the wait.
+    `attempt` is called as soon as the machine has stopped, and again whenever another thread has run or time has
+    passed. It returns the call's result, or None to go on waiting, and may raise as a handler does. Without one, only
+    `Thread.wake` ends the wait.
 
     A signal handler ends the wait with EINTR, or with what `interrupted` returns if that is not None. Instead of
     EINTR, a call that `restarts` is made again from the start if the handler has SA_RESTART.

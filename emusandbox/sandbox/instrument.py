@@ -27,8 +27,9 @@ class Instrument(Observer):
     def resuming(self, thread: "Thread") -> int | None:
         """A thread is about to run. Returns how long it may, if there is a limit."""
 
-    def stopped(self, thread: "Thread", stop: stops.Stop) -> None:
+    def stopped(self, thread: "Thread", stop: stops.Stop) -> bool:
         """It has stopped, and nothing has been done about it yet. True means that nothing need be."""
+        return False
 
     def waiting(self) -> None:
         """No thread can run."""
@@ -47,10 +48,7 @@ class Everyone(Observer):
         self._instruments = instruments
 
     def signalled(self, thread: "Thread", info: SignalInfo) -> bool:
-        for each in self._instruments:
-            if not each.signalled(thread, info):
-                return False
-        return True
+        return all(each.signalled(thread, info) for each in self._instruments)
 
     def handler_entered(self, thread: "Thread", info: SignalInfo, frame: int) -> None:
         for each in self._instruments:

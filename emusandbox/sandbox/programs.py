@@ -72,7 +72,7 @@ class ProgramJob(Job):
             raise InputError(f"args is a list of arguments; pass [{args!r}]")
         self.path, self._root = os.fspath(program), root if root is None else os.fspath(root)
         self.elf = read_elf(read_program(self.path, self._root), self.path)
-        self.core, self.command = core_for(cpu, self.elf, self.path), [self.path, *map(os.fspath, args)]
+        self.core, self.command = core_for(cpu, self.elf, self.path), [self.path, *(os.fspath(each) for each in args)]
         self._mounts = [Mount.parse(mount) if isinstance(mount, str) else Mount(*mount) for mount in mounts]
         if root is None:
             self._root, libraries = installed_libraries(self.elf.interpreter)

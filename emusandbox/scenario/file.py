@@ -91,8 +91,10 @@ def parse_scenario(text: str, path: Path) -> list[Case]:
         variants = {name: variant for name in ("broken", "fixed") if (variant := getattr(scenario, name))}
         if "fixed" in variants and "broken" not in variants:
             raise InputError("[fixed] proves nothing without [broken]: add that, or move its keys to the top")
-        layers = {name: [scenario, variant] for name, variant in variants.items()} or {None: [scenario]}
-        return [case for name, each in layers.items() for case in _cases(path, name, scenario.cores, each)]
+        cases = [
+            case for name, each in variants.items() for case in _cases(path, name, scenario.cores, [scenario, each])
+        ]
+        return cases or _cases(path, None, scenario.cores, [scenario])
 
 
 def _validated(text: str) -> _Scenario:

@@ -69,7 +69,7 @@ def _table(directory: Path, guest: Guest, expected: dict[str, Expectation], brok
         path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         return path if os.path.commonpath([path, directory]) == os.sep else os.path.relpath(path, directory)
 
-    keys = msgspec.to_builtins(guest.moved(move))
+    keys: dict[str, Any] = msgspec.to_builtins(guest.moved(move))
     if keys.get("directory") == ".":
         del keys["directory"]
     on = {move_core(spec, move): msgspec.to_builtins(each) for spec, each in expected.items()}
@@ -78,7 +78,7 @@ def _table(directory: Path, guest: Guest, expected: dict[str, Expectation], brok
     rest = {spec: {key: value for key, value in each.items() if key not in expect} for spec, each in on.items()}
     if any(rest.values()):
         expect["on"] = {spec: each for spec, each in rest.items() if each}
-    table = {VERSION_KEY: VERSION, "cores": list(on)}
+    table: dict[str, Any] = {VERSION_KEY: VERSION, "cores": list(on)}
     if not broken:
         return table | keys | {"expect": expect}
     # The inputs stay at the top, where a [fixed] variant will share them.

@@ -9,7 +9,7 @@ from emusandbox.loaders.modules import modules_of
 from emusandbox.state import EXECUTE, Module, Snapshot
 from emusandbox.symbols import jit
 from emusandbox.symbols.binary import Binary
-from emusandbox.symbols.elf_file import shared_file
+from emusandbox.symbols.elf_file import ElfFile, shared_file
 from emusandbox.symbols.types import Function, Section, Source, Variable
 
 __all__ = ["Function", "Section", "Source", "Symbols", "Variable"]
@@ -122,7 +122,7 @@ class Symbols:
         return None
 
     @cached_property
-    def _unread_jit_objects(self) -> Iterator[Any]:
+    def _unread_jit_objects(self) -> Iterator[tuple[Module, ElfFile]]:
         return (each for at in self._definitions(jit.DESCRIPTOR) for each in jit.registered_objects(self._snapshot, at))
 
     @cached_property

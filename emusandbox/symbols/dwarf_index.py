@@ -9,7 +9,7 @@ from elftools.dwarf.abbrevtable import AbbrevDecl
 from elftools.dwarf.die import DIE
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
-from emusandbox.loaders.elf import _ViewReader as stream_over
+from emusandbox.loaders.elf import stream_over
 from emusandbox.symbols.elf_file import ElfFile
 
 __all__ = ["LazyDwarfInfo", "scopes_in", "uleb128", "unit_spans"]

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar, cast
 
-from emusandbox.state import Snapshot
+from emusandbox.state import Module, Snapshot
 from emusandbox.symbols import Symbols
 from emusandbox.unwind.analysis.analyst import Analyst, Reading
 from emusandbox.unwind.code import Code
@@ -31,7 +31,7 @@ class Strategies:
         self._architecture = architecture = snapshot.core.architecture
         self._target = target_of(architecture)
         self._analyst = Analyst(snapshot, code)
-        self._table_sources = {
+        self._table_sources: dict[str, Callable[[Module, Symbols], Any]] = {
             "eh_frame": partial(eh_frame, architecture),
             "debug_frame": partial(debug_frame, architecture),
             "own_table": self._target.own_table,

@@ -66,7 +66,7 @@ class Syntax(Encoder):
             if (branch := _BRANCH.fullmatch(mnemonic)) and len(parts) == 1 and not _REGISTER.fullmatch(parts[0]):
                 return self._branch(branch[1], _CONDITIONS[branch[2]], branch[3], parts[0], place, condition)
             if mnemonic in ("cbz", "cbnz") and len(parts) == 2:
-                return self._compare_and_branch(mnemonic, *parts, place=place)
+                return self._compare_and_branch(mnemonic, parts[0], parts[1], place)
         except OutOfRange:
             if place.final:
                 raise Refused("its target is out of range, or misaligned") from None
@@ -149,7 +149,7 @@ class Syntax(Encoder):
         return ("subw" if offset < 0 else "addw") + adr[1], [*registers, "pc", f"#{abs(offset)}"]
 
     def _for_this_core(self, mnemonic: str, operands: str, place: Place, condition: int | None) -> bytes:
-        """Keystone assembles for ARMv7, so it may pick an encoding that the writer did not ask for and the core lacks."""
+        """Keystone assembles for ARMv7, so unasked it may pick an encoding that the core lacks."""
         code = self._assembled(mnemonic, operands, place, condition)
         if len(code) < place.size:
             code = self._assembled(mnemonic.removesuffix(".n") + ".w", operands, place, condition)

@@ -97,7 +97,7 @@ def _no_symbols(symbol: str) -> int:
 
 
 def _body(opening: Statement, remaining: Iterator[Statement]) -> list[Statement]:
-    body, depth = [], 1
+    body, depth = list[Statement](), 1
     for statement in remaining:
         depth += (statement.name == opening.name) - (statement.name == _BLOCKS[opening.name])
         if not depth:

@@ -78,13 +78,11 @@ def _check_constants(written: list[str], shown: str) -> None:
     """Keystone cuts a constant down to its field without a word."""
     values = {int(each, 0) for each in re.findall(r"\b(?:0x[\da-f]+|\d+)\b", shown)}
     kept = {sign * value % (1 << bits) for value in values for sign in (1, -1) for bits in (8, 16, 32, 64)} | values
-    for part in written:
-        if (found := re.fullmatch(r"\$?-?(0x\w+)(\(.*)?", part)) and (value := int(found[1], 16)) > 1:
-            if not any(
-                each in kept
-                for each in (value, *(-value % (1 << bits) for bits in (8, 16, 32, 64) if value >> bits == 0))
-            ):
-                raise Refused(f"{value:#x} does not fit the instruction")
+    for found in filter(None, (re.fullmatch(r"\$?-?(0x\w+)(\(.*)?", part) for part in written)):
+        value = int(found[1], 16)
+        negations = (-value % (1 << bits) for bits in (8, 16, 32, 64) if not value >> bits)
+        if value > 1 and kept.isdisjoint([value, *negations]):
+            raise Refused(f"{value:#x} does not fit the instruction")
 
 
 def _branch(mnemonic: str, target: int, place: Place) -> bytes:

@@ -46,10 +46,27 @@ TARGETS = {
 # Both tools take any coprocessor instruction for any target.
 GENERIC = re.compile(r"(cdp|mcr|mrc|mrrc|ldc|stc)")
 
-# Where a tool departs from the architecture: the text, and the targets on which it does.
+# Where a tool departs from the Arm manual: by tool, state, and whether it is the tool that allows the instruction.
+UNPREDICTABLE_BEFORE_V8 = [r".*\bsp\b", r"mov\tr[0-7], r[0-7]$"]  # and the second before ARMv6
+UNCHECKED_BY_GAS = [
+    r"vcvt[bt]?\w*\.(f16\.f32|f32\.f16)",
+    r"v(ld|st)[1-4]",
+    r"vmov\S*\t.*d(1[6-9]|[23]\d)",
+    "vqrdml",
+    "strex[bd]",
+]
 DEPARTURES = {
-    "llvm": [],
-    "gas": [],
+    ("llvm", "arm", True): [
+        "bkpt|bxj|ldrd|strd|pld|qd?(add|sub)|uhadd16|strex|ldrex[bh]|(ldr|str)s?[bh]t",  # it has no check for these
+        r"vcvt.*#",  # fixed point came with VFPv3
+    ],
+    ("llvm", "arm", False): [],
+    ("llvm", "thumb", True): ["bkpt|cps|ldrexb|strexd", r"ldrsb\tpc", r"blx?\t#", r"vcvt.*#"],  # far calls need Thumb-2
+    ("llvm", "thumb", False): UNPREDICTABLE_BEFORE_V8,
+    ("gas", "arm", True): UNCHECKED_BY_GAS,
+    ("gas", "arm", False): [],
+    ("gas", "thumb", True): [*UNCHECKED_BY_GAS, "sev|vcvt[amnp]|vm(ax|in)nm"],
+    ("gas", "thumb", False): UNPREDICTABLE_BEFORE_V8,
 }
 
 
@@ -104,6 +121,8 @@ def differences(tool, state, target):
     features = FEATURES.implied(target.split())
     for code, text in sample.items():
         theirs = encoded.get(text) == code
+        if state == "thumb" and "thumb2" not in features and text.startswith(("v", "f")):
+            continue  # LLVM forgets that VFP instructions are 32 bits wide
         if theirs != (isa.needs(code, state) <= features):
             yield code, text, theirs
 

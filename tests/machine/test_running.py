@@ -31,8 +31,8 @@ def test_a_probe_stops_each_time_before_its_instruction():
 
 def test_watching_blocks():
     machine, seen = boot("cortex-a9", "mov r0, #3; 1: subs r0, #1; bne 1b"), []
-    with machine.watching_blocks(lambda address, size: seen.append((address - CODE, size, machine.general[0]))):
-        run(machine)
+    machine.watch_blocks([lambda address, size: seen.append((address - CODE, size, machine.general[0]))])
+    run(machine)
     assert seen == [(0, 12, 0), (4, 8, 2), (4, 8, 1), (12, 4, 0)]
 
 

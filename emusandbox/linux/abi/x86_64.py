@@ -30,7 +30,7 @@ class ABI(Abi):
     syscall_table = "x86_64"
     number_register, result_register, argument_registers = 0, 0, (7, 6, 2, 10, 8, 9)
     stat_layout = "x86-64"
-    open_flags = {"O_DIRECT": 0o40000, "O_LARGEFILE": 0o100000, "O_DIRECTORY": 0o200000, "O_NOFOLLOW": 0o400000}  # noqa: RUF012
+    open_flags = {"O_DIRECT": 0o40000, "O_LARGEFILE": 0o100000, "O_DIRECTORY": 0o200000, "O_NOFOLLOW": 0o400000}
     packed_epoll = clone_tls_last = True
     red_zone = 128
     pie_base = 0x5555_5555_4000

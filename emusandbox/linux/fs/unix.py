@@ -148,7 +148,7 @@ class Socket(OpenFile):
             if number := self.take_error():
                 raise GuestError(number)
             return Message(b"") if self.no_more_input else None
-        first, parts, files = self._queue[0], [], []
+        first, parts, files = self._queue[0], [], list[OpenFile]()
         for message in self._queue:
             parts.append(message.data[:size] if self.kind == STREAM else message.data)
             size -= len(parts[-1])

@@ -29,7 +29,7 @@ _NUMBERS |= {"fs_base": X86State.FS_BASE // 8, "gs_base": X86State.GS_BASE // 8}
 _USER_FLAGS, _FIXED_FLAGS, _WORD = 0x240CD5, 0x202, (1 << 64) - 1
 _CPUID, _RDTSC, _RDTSCP = 0xA2, 0x31, 0xF9
 _FLOAT = re.compile(r"(xmm|d|s)(\d|1[0-5])")
-# Any block without one of these has nothing that needs our attention. The engine itself refuses privileged instructions.
+# A block without one of these needs no attention. The engine itself refuses the other privileged instructions.
 _SUSPECT = re.compile(
     rb"(?s)\x0f[^\x05\x10\x11\x1e\x1f\x40-\x4f\x80-\x9f\xa3\xaf\xb6\xb7\xbe\xbf]|[\x62\xc4\xc5\x8f\x9e\x9f\xe4-\xe7\xec-\xef\x6c-\x6f]|[\xdb\xdd\xdf][\x08-\x0f\x48-\x4f\x88-\x8f]|[\xc6\xc7]\xf8"
 )

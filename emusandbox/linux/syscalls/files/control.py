@@ -1,5 +1,6 @@
 """fcntl."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -94,7 +95,7 @@ def _get_seals(thread: "Thread", fd: int, _: int) -> int:
     return inode.seals
 
 
-_COMMANDS = {
+_COMMANDS: dict[int, tuple[str, Callable[["Thread", int, int], int]]] = {
     0: ("F_DUPFD", _duplicate),
     1: ("F_GETFD", _get_descriptor_flags),
     2: ("F_SETFD", _set_descriptor_flags),

@@ -1,0 +1,1 @@
+"""Each benchmark yields rows: the work, and what was measured."""

@@ -1,0 +1,102 @@
+"""Whole programs against qemu-user and Qiling. Times include start-up, unless a row says otherwise."""
+
+import random
+import subprocess
+from collections.abc import Iterator
+from statistics import geometric_mean
+
+from suite.measure import CORES, OURS, QEMU, SCRATCH, WORKLOADS, build, qiling, side_by_side, timed
+from support.sysroots import sysroot
+
+Rows = Iterator[tuple[str, str]]
+
+# Enough iterations for about a second of qemu-user.
+_COMPUTE = {"alu": 400_000_000, "load": 60_000, "store": 80_000, "scatter": 40_000_000, "calls": 4000, "sortmix": 50}
+_QILING = "import sys, qiling; qiling.Qiling(sys.argv[1:], '/', verbose=qiling.const.QL_VERBOSE.DISABLED).run()"
+_QILING_SHARE = 10  # it gets a tenth of the iterations
+
+
+def _ours(architecture: str, *rest: object) -> list[object]:
+    return [*OURS, "run", "--cpu", CORES[architecture], *rest]
+
+
+def _against_qemu(name: str, architecture: str, count: int) -> tuple[float, float]:
+    guest = build(name, architecture)
+    ours, theirs = side_by_side(_ours(architecture, guest, count), [*QEMU[architecture], guest, count])
+    return ours.seconds, theirs.seconds
+
+
+def _qiling_time(name: str, architecture: str, count: int) -> float:
+    """Its start-up, plus ten times what a tenth of the work adds."""
+    guest, part = build(name, architecture), count // _QILING_SHARE
+    idle, busy = side_by_side([*qiling(), _QILING, guest, 1], [*qiling(), _QILING, guest, part], rounds=3, agree=False)
+    assert busy.output == timed([*QEMU[architecture], guest, part]).output
+    return idle.seconds + _QILING_SHARE * (busy.seconds - idle.seconds)
+
+
+def compute() -> Rows:
+    slower, faster = [], []
+    for name, architecture in [*((name, "armel") for name in _COMPUTE), ("sortmix", "armhf")]:
+        ours, qemu = _against_qemu(name, architecture, _COMPUTE[name])
+        slower.append(ours / qemu)
+        faster.append(_qiling_time(name, architecture, _COMPUTE[name]) / ours)
+        yield (
+            f"`{name}`, {architecture}",
+            f"{slower[-1]:.2f}x qemu-user's {qemu:.2f} s; {faster[-1]:.1f}x faster than Qiling",
+        )
+    yield (
+        "Compute, geometric mean",
+        f"{geometric_mean(slower):.2f}x qemu-user's time; {geometric_mean(faster):.1f}x faster than Qiling",
+    )
+
+
+def wide() -> Rows:
+    for architecture in ("arm64", "amd64"):
+        times = {name: _against_qemu(name, architecture, count) for name, count in _COMPUTE.items()}
+        ratios = {name: ours / qemu for name, (ours, qemu) in times.items()}
+        each = ", ".join(f"`{name}` {ratio:.1f}" for name, ratio in ratios.items())
+        yield (
+            f"Compute on {architecture}, geometric mean",
+            f"{geometric_mean(ratios.values()):.2f}x qemu-user's time ({each})",
+        )
+
+
+def real() -> Rows:
+    chance = random.Random(1)
+    words = ["".join(chance.choices("etaoinshrdlu", k=chance.randint(2, 9))) for _ in range(5000)]
+    (SCRATCH / "text").write_text(" ".join(chance.choices(words, k=500_000)))
+    subprocess.run(["mcs", WORKLOADS / "hello.cs", f"-out:{SCRATCH / 'hello.exe'}"], check=True)
+    query = "create table t(a,b); insert into t select value, hex(value*value) from generate_series(1,100000); "
+    script = "local t={} for i=1,1e3 do t[i]=i end local s=0 for j=1,6e4 do for i=1,1e3 do s=bit.bxor(s,t[i]+j) end end print(s)"
+    commands = {
+        "CPython": ["usr/bin/python3.11", "-ISBc", "print(sum(len(str(i * i)) for i in range(500000)))"],
+        "bzip2": ["bin/busybox", "bzip2", "-c", "text"],
+        "SQLite": ["usr/bin/sqlite3", ":memory:", query + "create index i on t(b); select count(*), max(b) from t;"],
+        "LuaJIT": ["usr/bin/luajit", "-e", script],
+        "Mono, starting up": ["usr/bin/mono-sgen", "hello.exe"],
+    }
+    root = sysroot("armhf")
+    for name, (program, *arguments) in commands.items():
+        ours, qemu = side_by_side(
+            _ours("armhf", "--root", root, root / program, *arguments),
+            ["env", "-i", *QEMU["armhf"], "-L", root, root / program, *arguments],
+        )
+        yield f"{name}, armhf", f"{ours.seconds / qemu.seconds:.2f}x qemu-user's {qemu.seconds:.2f} s"
+    ours_seconds, qemu_seconds = _against_qemu("jit", "armhf", 60_000)
+    yield "Generated code in writable pages", f"{ours_seconds / qemu_seconds:.2f}x qemu-user's {qemu_seconds:.2f} s"
+
+
+def kernel() -> Rows:
+    ours, qemu = _against_qemu("syscalls", "armel", 1_000_000)
+    faster = _qiling_time("syscalls", "armel", 1_000_000) / ours
+    yield "Two million system calls", f"{ours / qemu:.1f}x qemu-user's {qemu:.2f} s; {faster:.0f}x faster than Qiling"
+    idle, few, many = (_against_qemu("regions", "armel", count)[0] for count in (1, 1000, 10_000))
+    each = f"{1e3 * (few - idle):.0f} µs each at 1,000 and {1e2 * (many - idle):.0f} µs at 10,000"
+    yield "Regions, each mapped, protected and unmapped", each
+    hello = build("hello", "armel")
+    start, theirs, other = side_by_side(_ours("armel", hello), [*QEMU["armel"], hello], [*qiling(), _QILING, hello])
+    others = f"qemu-user {1e3 * theirs.seconds:.0f} ms, Qiling {1e3 * other.seconds:.0f} ms"
+    yield (
+        "Static hello, from a cold command line",
+        f"{1e3 * start.seconds:.0f} ms in {start.megabytes:.0f} MB; {others}",
+    )

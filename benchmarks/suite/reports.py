@@ -1,0 +1,119 @@
+"""From a program to its fault report, against qemu-user with gdb; test suites; and inspection against objdump."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import emusandbox
+from suite.measure import COMPILERS, OURS, QEMU, SCRATCH, WORKLOADS, Timing, build, side_by_side
+from suite.programs import Rows
+from support.sysroots import sysroot
+
+_SCENARIO = """emusandbox_scenario = 1
+cores = ["arm926ej-s"]
+snippet = "mov r0, #{number}; mrc p15, 0, r1, c13, c0, 3"
+expect = {{ feature = "tpidruro" }}
+"""
+
+
+def _gdb(guest: Path) -> list[object]:
+    socket = SCRATCH / "gdb"
+    script = (
+        f"rm -f {socket}; ulimit -c 0; {' '.join(QEMU['armhf'])} -g {socket} {guest} & "
+        f"exec gdb-multiarch -nx -batch {guest} -ex 'target remote {socket}' -ex continue -ex bt -ex kill"
+    )
+    return ["sh", "-c", script]
+
+
+def _command(guest: Path) -> list[object]:
+    return ["sh", "-c", f"exec {OURS[0]} run --cpu cortex-a9 {guest} 2>&1"]
+
+
+def _race(guest: Path, *others: object) -> list[Timing]:
+    timings = side_by_side(_gdb(guest), _command(guest), *others, agree=False)
+    assert all(b"main" in each.output and b"crash.c" in each.output for each in timings), timings
+    return timings
+
+
+def faults() -> Rows:
+    guest, builds = build("crash", "armhf", "-O1 -g -static"), iter(range(1000))
+
+    def in_process(program: Path) -> Timing:
+        start = time.perf_counter()
+        text = emusandbox.run(program, cpu="cortex-a9").text()
+        return Timing(time.perf_counter() - start, text.encode())
+
+    def rebuilt() -> Timing:
+        return in_process(build("crash", "armhf", f"-O1 -g -static -Wl,--defsym=build={next(builds)}"))
+
+    in_process(guest)
+    gdb, cold, again, fresh = (each.seconds for each in _race(guest, lambda: in_process(guest), rebuilt))
+    yield (
+        "Program to fault report, from Python",
+        (
+            f"{gdb / fresh:.1f}x faster than qemu-user with gdb ({1e3 * gdb:.0f} ms); {gdb / again:.0f}x for a file seen before"
+        ),
+    )
+    yield "The same from a cold command line", f"{cold / gdb:.2f}x their time"
+
+
+def debug_info() -> Rows:
+    """Many copies of one large unit, whose symbols are all local."""
+    types = "".join(
+        f"struct s{n} {{ {''.join(f'int m{n}_{m}; ' for m in range(30))}}}; static struct s{n} *volatile v{n};\n"
+        for n in range(1000)
+    )
+    (SCRATCH / "unit.c").write_text(
+        types + f"__attribute__((used)) static void touch(void) {{ {''.join(f'v{n} = 0; ' for n in range(1000))}}}\n"
+    )
+    unit, guest = SCRATCH / "unit.o", SCRATCH / "large"
+    subprocess.run([COMPILERS["armhf"], "-g", "-c", SCRATCH / "unit.c", "-o", unit], check=True)
+    subprocess.run(
+        [COMPILERS["armhf"], "-g", "-O1", "-static", *[unit] * 220, WORKLOADS / "crash.c", "-o", guest], check=True
+    )
+    gdb, ours = _race(guest)
+    theirs = f"gdb takes {gdb.seconds:.2f} s in {gdb.megabytes:.0f} MB"
+    yield (
+        f"A fault in a program of {guest.stat().st_size // 10**6} MB, nearly all debug information",
+        f"{ours.seconds:.2f} s in {ours.megabytes:.0f} MB; {theirs}",
+    )
+
+
+def scenarios() -> Rows:
+    def suite(count: int, *options: str) -> list[object]:
+        (directory := SCRATCH / f"suite{count}").mkdir(exist_ok=True)
+        for number in range(count):
+            (directory / f"case{number}.toml").write_text(_SCENARIO.format(number=number % 256))
+        return [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", directory, *options]
+
+    small, one, two = side_by_side(suite(100), suite(1000), suite(1000, "-n2"), rounds=3, agree=False)
+    assert b"1000 passed" in one.output and b"1000 passed" in two.output
+    memory = f"{one.megabytes:.0f} MB, against {small.megabytes:.0f} MB for 100"
+    yield (
+        "1,000 faulting scenarios under pytest",
+        f"{one.seconds:.1f} s in {memory}; {one.seconds / two.seconds:.2f}x as fast with two workers",
+    )
+
+
+def inspect() -> Rows:
+    root, size = SCRATCH / "root", 0
+    binaries = [path for path in sorted(sysroot("armhf").rglob("*")) if _is_binary(path)]
+    root.mkdir()
+    while size < 10**8:
+        for path in binaries:
+            size += os.path.getsize(shutil.copy(path, root / f"{size}-{path.name}"))
+    dump = ["sh", "-c", f"arm-linux-gnueabihf-objdump -d {root}/* >/dev/null"]
+    ours, theirs = side_by_side([*OURS, "inspect", root], dump, rounds=1, agree=False)
+    assert b"thumb2" in ours.output
+    yield (
+        f"`inspect` on {size // 10**6} MB of armhf binaries",
+        f"{ours.seconds:.1f} s, {ours.megabytes:.0f} MB per worker; `objdump -d` takes {theirs.seconds:.1f} s",
+    )
+
+
+def _is_binary(path: Path) -> bool:
+    plain = path.is_file() and not path.is_symlink() and path.suffix not in (".debug", ".o")
+    return plain and path.read_bytes()[:4] == b"\x7fELF"
