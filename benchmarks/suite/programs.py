@@ -65,9 +65,10 @@ def real() -> Rows:
     chance = random.Random(1)
     words = ["".join(chance.choices("etaoinshrdlu", k=chance.randint(2, 9))) for _ in range(5000)]
     (SCRATCH / "text").write_text(" ".join(chance.choices(words, k=500_000)))
-    subprocess.run(["mcs", WORKLOADS / "hello.cs", f"-out:{SCRATCH / 'hello.exe'}"], check=True)
+    subprocess.run(["mcs", "-warn:0", WORKLOADS / "hello.cs", f"-out:{SCRATCH / 'hello.exe'}"], check=True)
     query = "create table t(a,b); insert into t select value, hex(value*value) from generate_series(1,100000); "
-    script = "local t={} for i=1,1e3 do t[i]=i end local s=0 for j=1,6e4 do for i=1,1e3 do s=bit.bxor(s,t[i]+j) end end print(s)"
+    script = "local t={} for i=1,1e3 do t[i]=i end local s=0 "
+    script += "for j=1,6e4 do for i=1,1e3 do s=bit.bxor(s,t[i]+j) end end print(s)"
     commands = {
         "CPython": ["usr/bin/python3.11", "-ISBc", "print(sum(len(str(i * i)) for i in range(500000)))"],
         "bzip2": ["bin/busybox", "bzip2", "-c", "text"],

@@ -54,7 +54,8 @@ def faults() -> Rows:
     yield (
         "Program to fault report, from Python",
         (
-            f"{gdb / fresh:.1f}x faster than qemu-user with gdb ({1e3 * gdb:.0f} ms); {gdb / again:.0f}x for a file seen before"
+            f"{gdb / fresh:.1f}x faster than qemu-user with gdb ({1e3 * gdb:.0f} ms); "
+            f"{gdb / again:.0f}x for a file seen before"
         ),
     )
     yield "The same from a cold command line", f"{cold / gdb:.2f}x their time"
