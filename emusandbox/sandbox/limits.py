@@ -11,24 +11,23 @@ from emusandbox.state import Hang
 __all__ = ["Limits"]
 
 _WATCHED = 20_000  # instructions at the end of a run, in which its loop is looked for
-
-
 _LAST_SYSCALLS = 100  # or so many system calls, which can be slow
 
 
 class Limits(Instrument):
-    _watch_from = 0
+    _watch_from = _slice_start = 0
 
     def __init__(self, budget: int | None) -> None:
         self._end = budget
         self._reason: Ending = "budget"
         self._blocks: dict[tuple[int, int, int, str], int] = {}  # how often each thread ran each
-        self._sizes: list[tuple[int, int]] = []  # of memory, at each instruction count where it changed
+        self._sizes: list[tuple[int, int]] = []  # of memory, with the start of each slice that changed it
 
     def resuming(self, thread: Thread) -> int | None:
         session, done = self.session, self.session.kernel.instructions
         if not self._sizes or self._sizes[-1][1] != thread.memory.writable_size:
-            self._sizes.append((done, thread.memory.writable_size))
+            self._sizes.append((self._slice_start, thread.memory.writable_size))
+        self._slice_start = done
         if self._reason == "budget" and session.is_stopping():
             self._reason = "interrupt" if session.interrupted else "timeout"
             self._end, self._watch_from = done + _WATCHED, session.kernel.syscall_count
@@ -39,7 +38,7 @@ class Limits(Instrument):
         ):
             session.give_up(self._reason, thread)
         elif self._end - done > _WATCHED:
-            return self._end - done - _WATCHED
+            return min(self._end - done - _WATCHED, self._end // 4)  # in parts, to see whether memory grows
         self.on_block = self._count
         return max(1, min(self._end - done, _WATCHED // 4))
 

@@ -1,7 +1,8 @@
 import pytest
 
 from emusandbox.machine import stops
-from support.machines import CODE, DATA, PATTERN, boot, run
+from emusandbox.state import Mapping
+from support.machines import CODE, DATA, PATTERN, RW, boot, run
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,14 @@ def test_armv7_demands_exactly_the_architectures_alignment(text, alignment, thum
 def test_an_allowed_access_does_not_excuse_its_neighbour():
     machine = boot("cortex-a9", "ldr r0, [r1]; vldr s0, [r1]", r1=DATA + 1)
     assert (run(machine).silicon, machine.pc, machine.get("r0")) == ("traps", CODE + 4, 0x44332211)
+
+
+@pytest.mark.parametrize("text", ["vstr d0, [r1]", "vstmia r1, {d0, d1}"])
+def test_a_word_aligned_double_may_span_two_pages(text):
+    machine = boot("cortex-a9", text, r1=DATA + 0xFFC, d0=0x1122334455667788)
+    machine.memory.map(Mapping(DATA + 0x1000, DATA + 0x2000, RW))
+    assert [run(machine), run(machine)] == [stops.Paused(), "syscall"]
+    assert machine.memory.read(DATA + 0xFFC, 8).hex() == "8877665544332211"
 
 
 def test_a_fix_up_can_fault():

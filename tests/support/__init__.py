@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 GUESTS = Path(__file__).parent.parent / "guests"
-ARMEL, ARMHF = "arm-linux-gnueabi-gcc", "arm-linux-gnueabihf-gcc"
+ARMEL, ARMHF, ARM64, NATIVE = "arm-linux-gnueabi-gcc", "arm-linux-gnueabihf-gcc", "aarch64-linux-gnu-gcc", "gcc"
 
 
 def missing(what):

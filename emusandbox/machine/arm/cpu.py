@@ -227,6 +227,10 @@ class ArmMachine(Machine):
         if required_alignment(code, self.state):
             return stops.Unaligned(address, "write" if write else "read", "traps", False)
         transfer = self._transfer(code)
+        if transfer and transfer.kind == "float" and not transfer.address % 4:
+            # The engine stores a double that spans two pages byte by byte, and demands alignment of each byte.
+            aligned = stops.Unaligned(transfer.address, "write", "traps", True)
+            return self.finish_unaligned(aligned, fix_up=True) or stops.Paused()
         if transfer and (stop := unaligned.classify(self.core, transfer, self.state)):
             return stop
         if self._relaxed.get(self.pc) == (code := code[: self._isa.length(code, self.state)]):
