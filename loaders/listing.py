@@ -21,12 +21,12 @@ _DUMP = re.compile(r"(?:0x(?:[\da-f]{2}){1,8}(?:\s+|$))+$", re.I)
 _BYTES = r"[\da-f]{2}(?: [\da-f]{2}(?!\S))*"
 _ENCODINGS = {
     "arm": re.compile(rf"([\da-f]{{8}}|[\da-f]{{4}}(?: [\da-f]{{4}})?|{_BYTES})(?!\S)", re.I),
-    "aarch64": re.compile(rf"([\da-f]{{8}}|{_BYTES})(?!\S)", re.I),
+    "aarch64": re.compile(r"([\da-f]{8}|[\da-f]{2}(?: [\da-f]{2}){3})(?!\S)", re.I),
     "x86-64": re.compile(rf"({_BYTES})(?!\S)", re.I),
 }
 _TARGET = re.compile(r"(?<![\w#$])(?:0x)?([\da-f]+) <(.*)>", re.I)
 _UNDECODED = re.compile(r"(?i)(?:<UNDEFINED> instruction:|undefined instruction|\.inst(?:\.\w)?|\.word)\s+(0x[\da-f]+)")
-_COMMENT = re.compile(r"\s*(?:[;@]|//|# ).*")
+_COMMENT = re.compile(r"\s*(?:;|(?<![\w@])@|//|# ).*")  # but not the @ of <puts@plt>
 _ONLY_THUMB = re.compile(r"\w+\.[nw]\b|it[te]{0,3}\s|cbn?z")
 _CALLS = ("bl", "blx", "b", "b.w", "call", "callq", "jmp", "jmpq")
 

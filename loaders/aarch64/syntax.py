@@ -41,6 +41,8 @@ class Syntax(Encoder):
         parts = ["#" + part if re.match(r"[-~(]*\d", part) else part for part in parts]
         if field and parts and "[" not in operands:
             return _relative(mnemonic, parts, field, place)
+        if mnemonic == "udf" and 0 <= (number := evaluate(operands.removeprefix("#"), place.resolve)) <= 0xFFFF:
+            return number.to_bytes(4, "little")
         return _assembled(f"{mnemonic} {_IMMEDIATE.sub(lambda found: _number(found, place), ', '.join(parts))}")
 
 

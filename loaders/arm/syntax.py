@@ -150,7 +150,14 @@ class Syntax(Encoder):
 
     def _for_this_core(self, mnemonic: str, operands: str, place: Place, condition: int | None) -> bytes:
         """Keystone assembles for ARMv7, so unasked it may pick an encoding that the core lacks."""
-        code = self._assembled(mnemonic, operands, place, condition)
+        divided = self.strict and self.state == "thumb" and not self._unified and not self.core.has("thumb2")
+        if divided and mnemonic in ("add", "mov") and re.fullmatch(r"(?i)r[0-7], r[0-7]", operands):
+            mnemonic, operands = "adds", f"{operands}, #0" if mnemonic == "mov" else f"{operands[:2]}, {operands}"
+        try:
+            code = self._assembled(mnemonic, operands, place, condition)
+        except Refused:  # Keystone takes no .w on some instructions that are always wide
+            if mnemonic[-2:] != ".w" or len(code := self._assembled(mnemonic[:-2], operands, place, condition)) < 4:
+                raise
         if len(code) < place.size:
             code = self._assembled(mnemonic.removesuffix(".n") + ".w", operands, place, condition)
         if not self.strict or self.core.has("thumb2") or len(code) != 4:
@@ -159,7 +166,7 @@ class Syntax(Encoder):
             raise Refused(f"no `mov` on the {self.core.title} can hold its constant; use `ldr` with `=`")
         if self.state == "thumb" and _THUMB_1.fullmatch(mnemonic):
             with suppress(Refused):
-                if not self._unified and len(narrow := self._assembled(mnemonic + "s", operands, place, None)) == 2:
+                if divided and len(narrow := self._assembled(mnemonic + "s", operands, place, None)) == 2:
                     return narrow
             raise Refused(f"only Thumb-2, which the {self.core.title} lacks, can encode it; add .w to insist")
         return code
@@ -185,7 +192,9 @@ class Syntax(Encoder):
         # A name that is no register would be taken for a symbol with the value 0, and an offset too large would wrap.
         if (written := re.search(r"\[.*#(-?0x\w+)\]|\], *#(-?0x\w+)", operands)) and "ls" not in operands.lower():
             offset = int(written[1] or written[2], 16)
-            shown = {int(each, 0) for each in re.findall(r"#(-?\w+)", self.shown(code, 0)[1])}
+            mnemonic, text = self.shown(code, 0)
+            implied = {"pop": ["4"], "pus": ["-4"]}.get(mnemonic[:3], [])
+            shown = {int(each, 0) for each in implied + re.findall(r"#(-?\w+)", text)}
             if offset and offset not in shown and not re.search("(?i)asr|ror", operands):
                 raise Refused("its offset is out of range")
 
@@ -199,7 +208,7 @@ def _exact_half(value: int) -> int:
 def _in_keystones_words(mnemonic: str, parts: list[str]) -> list[str]:
     """Binutils prints coprocessor operands as `15, 0, r0, cr13, cr0, {3}`, and lets a constant go without its #."""
     if re.match("m(rr?c|cr)|cdp|ldc|stc", mnemonic) and parts:
-        parts = [re.sub(r"^(?i:cr)(?=\d)", "c", re.sub(r"^\{(\d+)\}$", r"\1", part)) for part in parts]
+        parts = [re.sub(r"^(?i:cr)(?=\d)", "c", part if "[" in parts[-2:][0] else part.strip("{}")) for part in parts]
         parts[0] = "p" * parts[0].isdigit() + parts[0]
     if (
         len(parts) == 3 + (mnemonic[:3] not in ("mov", "mvn", "cmp", "cmn", "tst", "teq"))

@@ -69,6 +69,8 @@ def keystone(target: str, mode: str, preamble: str, text: str, address: int = 0)
     """The bytes for some instructions, which have no symbol, comment or directive among them."""
     if _FORBIDDEN.search(text.replace("\n", " ")):
         raise Refused("it holds a character that is not assembly")
+    if not all(re.match(r"[a-z][\w.]*( (?! *[=:])|$)", line) for line in text.split("\n")):
+        raise Refused("it is not an instruction")  # Keystone hangs on some directives
     module = _module()
     try:
         assembler = module.Ks(getattr(module, f"KS_ARCH_{target}"), getattr(module, f"KS_MODE_{mode}"))

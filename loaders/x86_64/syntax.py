@@ -1,6 +1,7 @@
 """x86-64 instructions, in AT&T or Intel syntax. Each line shows which it is in."""
 
 import re
+from struct import pack
 
 from emusandbox.loaders.assembly.encoder import Encoder, Place, keystone
 from emusandbox.loaders.assembly.expressions import SYMBOL, Refused, evaluate
@@ -16,6 +17,9 @@ _INTEL_WORD = re.compile(
 )
 _TERM = re.compile(rf"(?<![%\w])({SYMBOL}|\d\w*)")
 _TOO_NEW = {"endbr64": b"\xf3\x0f\x1e\xfa"}
+_SUM = r"((?:0x[\da-f]+|[-+* ])+)"
+_ABSOLUTE = {True: re.compile(rf"(.*[\[:]|(?i:.*ptr )){_SUM}\]?"), False: re.compile(rf"(\*?(?:%.s:)?){_SUM}")}
+_EVEX, _MARK = 0x62, 0x7ABCDEF1
 _NEAR = {0xEB: b"\xe9", **{0x70 + code: bytes((0x0F, 0x80 + code)) for code in range(16)}}
 
 
@@ -36,6 +40,10 @@ class Syntax(Encoder):
     def encode(self, mnemonic: str, operands: str, place: Place) -> bytes:
         if mnemonic in _TOO_NEW and not operands:
             return _TOO_NEW[mnemonic]
+        if mnemonic == "xbegin":
+            raise Refused("Keystone miscounts its distance; give its encoding with .byte")
+        if place.size and re.match(r"((cs|data16) )*nop", f"{mnemonic} {operands}"):
+            return b"\x90" * place.size
         if _PREFIXES.fullmatch(mnemonic) and operands:
             inner, *rest = operands.split(None, 1)
             prefix = {"lock": 0xF0, "repne": 0xF2, "repnz": 0xF2, "bnd": 0xF2, "data16": 0x66, "cs": 0x2E}.get(mnemonic)
@@ -44,7 +52,8 @@ class Syntax(Encoder):
             )
             after = place._replace(address=place.address + 1, size=max(0, place.size - 1))
             return bytes((prefix or 0xF3,)) + self.encode(inner.lower(), "".join(rest), after)
-        operands = re.sub("(?i)@plt", "", operands)
+        operands = re.sub(r"^\[(QWORD PTR .*)\]$", r"\1", re.sub("(?i)@plt", "", operands))  # as GCC writes a jump
+        mnemonic += "d" * (mnemonic == "movsx" and "DWORD" in operands.upper())
         names_register = any(_INTEL_WORD.fullmatch(term) for term in _TERM.findall(operands)) or "[" in operands
         intel = self._intel if self._intel is not None else names_register and "%" not in operands
         if _BRANCH.fullmatch(mnemonic) and not names_register and not re.search("[%*]", operands):
@@ -58,7 +67,8 @@ class Syntax(Encoder):
             if intel and _INTEL_WORD.fullmatch(term[1]):
                 return "" if term[1].lower() == "offset" else term[1]
             dollar = "$" * (not intel and term[1].startswith("$"))
-            return dollar + (hex(evaluate(name, place.resolve)) if (name := term[1][len(dollar) :]) else "")
+            value = evaluate(name, place.resolve) if (name := term[1][len(dollar) :]) else 0
+            return dollar + (hex(value - (1 << 64) if value >> 31 == (1 << 33) - 1 else value) if name else "")
 
         parts = []
         for part in split_operands(operands):
@@ -69,9 +79,26 @@ class Syntax(Encoder):
             if symbolic and "rip" in part.lower():
                 text = text.replace("]" if intel else "(", f"-{following:#x}" + ("]" if intel else "("), 1)
             parts.append(text)
-        code = keystone("X86", "64", ".intel_syntax\n" if intel else ".att_syntax\n", f"{mnemonic} {', '.join(parts)}")
+        code = _keystone(mnemonic, parts, intel)
+        if code[0] == _EVEX and "[" in (shown := self.shown(code, 0)[1]):
+            _check_constants(re.findall(r"0x\w+", " ".join(parts)), shown)  # it scales their displacements wrongly
         _check_constants(parts, self.shown(code, 0)[1])
         return code
+
+
+def _keystone(mnemonic: str, parts: list[str], intel: bool) -> bytes:
+    """Keystone makes an absolute address relative to rip. So it is given an indexed one, whose index we then drop."""
+    parts, address = list(parts), None
+    for index, part in enumerate(parts):
+        if mnemonic[:6] != "movabs" and (found := _ABSOLUTE[intel].fullmatch(part)):
+            address = evaluate(found[2], int)
+            parts[index] = found[1].rstrip("[") + (f"[rcx*8+{_MARK:#x}]" if intel else f"{_MARK:#x}(,%rcx,8)")
+    code = keystone("X86", "64", ".intel_syntax\n" if intel else ".att_syntax\n", f"{mnemonic} {', '.join(parts)}")
+    if address is None:
+        return code
+    if not -(1 << 31) <= address < 1 << 31:
+        raise Refused("only movabs can hold its address")
+    return code.replace(pack("<Bi", 0xCD, _MARK), pack("<Bi", 0x25, address), 1)
 
 
 def _check_constants(written: list[str], shown: str) -> None:

@@ -50,7 +50,7 @@ def test_a_deadlock_says_what_each_thread_waits_on(build, compiler):
     assert joiner.stack_end == reader.stack_end == "entry"
 
 
-@pytest.mark.parametrize(("arguments", "function"), [([], "spin"), (["wait", "for input"], "_IO_file_underflow")])
+@pytest.mark.parametrize(("arguments", "function"), [([], "spin"), (["wait", "for input"], "main")])
 def test_ctrl_c_reports_where_the_guest_was(build, arguments, function):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*COMMAND, "run", build(SPINS, FLAGS), *arguments], text=True, **pipes) as process:

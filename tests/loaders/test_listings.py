@@ -1,0 +1,94 @@
+"""Listings made by the real objdump and gdb, and then mistreated."""
+
+import functools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import emusandbox
+from emusandbox.cpus import find_core
+from emusandbox.errors import InputError
+from emusandbox.loaders.snippet import load_snippet
+from support import ARM64, ARMEL, ARMHF, GUESTS, NATIVE, output_of
+
+SOURCE = """
+__attribute__((noipa)) static int step(int n) { return n & 1 ? 3 * n + 1 : n >> 1; }
+int steps(int n) { int count = 0; for (; n != 1; count++) n = step(n); return count; }"""
+TARGETS = {ARMEL: "arm926ej-s", ARMHF: "cortex-a9", ARM64: "cortex-a53", NATIVE: "nehalem"}
+TOOLS = ["objdump", "objdump --no-show-raw-insn", "disassemble", "disassemble/r"]
+
+
+@pytest.fixture(scope="module")
+def listing(build):
+    @functools.cache
+    def make(compiler, tool):
+        program = build(SOURCE, "-O1 -nostdlib -static -Wl,-esteps", compiler)
+        if tool.startswith("objdump"):
+            return output_of(compiler.replace("gcc", "objdump"), "-d", *tool.split()[1:], program)
+        return output_of("gdb-multiarch", "-nx", "-batch", program, f"-ex={tool} step", f"-ex={tool} steps")
+
+    return make
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("compiler", TARGETS)
+def test_a_listing_runs(listing, compiler, tool):
+    architecture = find_core(TARGETS[compiler]).architecture
+    box = emusandbox.Sandbox(TARGETS[compiler])
+    report = box.snippet(listing(compiler, tool), entry="steps", registers={architecture.arguments[0]: 27})
+    assert (report.outcome, report.registers[architecture.result]) == ("returned", 111)
+
+
+@given(
+    compiler=st.sampled_from(list(TARGETS)),
+    tool=st.sampled_from(TOOLS),
+    quote=st.sampled_from(["", "> ", ">> ", "> > ", "    ", "| "]),
+    newline=st.sampled_from(
+        ["\n", "\r\n", "\n\n", "\n--Type <RET> for more, q to quit, c to continue without paging--\n"]
+    ),
+    tab=st.sampled_from(["\t", "  ", "        ", "\xa0\xa0"]),
+    mark=st.sampled_from(["", "\ufeff", "Here is what I see:\n"]),
+)
+def test_mail_and_pagers_change_nothing(listing, compiler, tool, quote, newline, tab, mark):
+    clean, core = listing(compiler, tool), find_core(TARGETS[compiler])
+    pasted = mark + newline.join(quote + line.replace("\t", tab) for line in clean.splitlines())
+    assert load_snippet(pasted, core) == load_snippet(clean, core)
+
+
+def test_a_quoted_session_keeps_its_addresses():
+    report = emusandbox.Sandbox("arm926ej-s").snippet(
+        (GUESTS / "reports/quoted_gdb.txt").read_text(), registers={"r0": 2}
+    )
+    assert (report.registers["r0"], report.initial_registers["pc"]) == (35, 0xB6F01200)
+
+
+@pytest.mark.parametrize(
+    ("code", "options"),
+    [
+        ("8000: e3a0002a  mov r0, #1", {}),  # the encoding wins
+        ("0x8000:\t0xe3a00028\t0xe2800002", {}),
+        ("2a 00 a0 e3", {}),
+        ("\\x2a\\x00\\xa0\\xe3", {}),
+        ("{0x2a, 0x00, 0xa0, 0xe3}", {}),
+        ("0xE3A0002A", {}),
+        ("f04f 002a", {}),
+        (b"\x2a\x20", {"thumb": True}),
+    ],
+)
+def test_other_forms(code, options):
+    assert emusandbox.Sandbox("cortex-a9").snippet(code, **options).registers["r0"] == 42
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [("", "empty"), (b"\0\0\0", "middle of an instruction"), ("8000: e3a00001 mov\n8000: e3a00002 mov", "twice")],
+)
+def test_what_is_ambiguous_is_refused(code, words):
+    with pytest.raises(InputError, match=words):
+        emusandbox.Sandbox("cortex-a9").snippet(code)
+
+
+def test_code_that_the_listing_lacks_is_no_fault_of_the_guests():
+    report = emusandbox.Sandbox("cortex-a9").snippet("0x8000: b 0x8100\n0x8004: nop")
+    assert report.outcome == "unsupported" and "0x8100" in report.unsupported

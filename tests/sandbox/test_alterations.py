@@ -1,0 +1,86 @@
+"""Stubs, patches, hooks and traces."""
+
+import errno
+import re
+
+import pytest
+
+import emusandbox
+from emusandbox.scenario import BUNDLED
+from support import ARM64, ARMEL, ARMHF, NATIVE
+from support.command import run_command
+
+MONO = BUNDLED / "mono_tls/runtime"
+SOURCE = """#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+__attribute__((noipa)) int inner(int n) { return n + 1; }
+__attribute__((noipa)) int outer(int n) { return 2 * inner(n); }
+int main(int argc, char **argv) {
+    printf("%d %d", outer(argc), (int)strlen(argv[0]) == 1000);
+    if (argc > 1 && open("/dev/null", O_RDONLY) < 0) printf(" %m");
+}"""
+EVERYWHERE = pytest.mark.parametrize("compiler", [ARMEL, ARMHF, ARM64, NATIVE])
+
+
+def test_a_stub_makes_the_unfixed_mono_pass():
+    done = run_command("run", "--cpu", "arm926ej-s", "--stub", "have_fast_tls=0", MONO)
+    assert done.returncode == 0 and "have_fast_tls" in done.stderr
+
+
+def test_a_patch_does_too():
+    pc = emusandbox.run(MONO, cpu="arm926ej-s").fault.pc
+    for patches in {"have_fast_tls": "mov r0, #0; bx lr"}, {pc: "nop"}:
+        report = emusandbox.run(MONO, cpu="arm926ej-s", patches=patches)
+        assert (report.fault and report.fault.pc) != pc and report.changes[0].kind == "patch"
+
+
+@EVERYWHERE
+@pytest.mark.parametrize("link", ["-static", "-pie"])
+def test_stubs_reach_the_program_and_its_libraries(build, compiler, link):
+    report = emusandbox.run(build(SOURCE, f"-O1 {link}", compiler), stubs={"inner": 21, "open": -1}, args=["x"])
+    assert report.stdout.startswith(b"42 0 ")
+    assert [(each.target, each.calls) for each in report.changes] == [("inner", 1), ("open", 1)]
+
+
+@EVERYWHERE
+def test_a_hook_can_watch_or_answer(build, compiler):
+    seen, program = [], build(SOURCE, "-O1 -pie", compiler)
+    hooks = {
+        "inner": lambda call: seen.append(call.args[0]),
+        "strlen": lambda call: 1000 if call.string(call.args[0]) == bytes(program) else None,
+    }
+    assert (emusandbox.run(program, hooks=hooks).stdout, seen) == (b"4 1", [1])
+
+
+@EVERYWHERE
+def test_a_system_call_can_be_made_to_fail(build, compiler):
+    def refuse(call):
+        return -errno.ENOSPC if call.string(call.args[1]) == b"/dev/null" else None
+
+    report = emusandbox.run(build(SOURCE, "-O1 -pie", compiler), ["x"], syscalls={"openat": refuse})
+    assert report.stdout == b"6 0 No space left on device"
+
+
+def test_a_hooks_exception_is_the_callers(build):
+    with pytest.raises(ZeroDivisionError):
+        emusandbox.run(build(SOURCE), syscalls={"brk": lambda _: 1 // 0})
+    assert emusandbox.run(build(SOURCE)).stdout == b"4 0"
+
+
+@pytest.mark.parametrize("link", ["-static", "-pie"])
+def test_a_misspelled_name_is_not_passed_over(build, link):
+    done = run_command("run", "--stub", "iner=0", build(SOURCE, f"-O1 {link}"))
+    assert done.returncode == 125 and "iner" in done.stderr
+
+
+@EVERYWHERE
+def test_the_call_trace_is_a_tree(build, compiler):
+    trace = run_command("run", "--trace", "calls", build(SOURCE, "-O1 -static", compiler)).stderr
+    assert re.search(r"(?m)^( +)main\n\1  outer\n\1    inner\n\1  \S", trace)
+
+
+def test_the_syscall_trace_reads_like_strace(build):
+    trace = run_command("run", "--trace", "syscalls", build(SOURCE), "x").stderr
+    assert re.search(r'(?m)^openat\(AT_FDCWD, "/dev/null", O_RDONLY.*\) += 3$', trace)
+    assert re.search(r'(?m)^write\(1, "6 0", 3\) += 3$', trace) and trace.endswith("+++ exited with 0 +++\n")

@@ -1,0 +1,93 @@
+import random
+import struct
+
+import pytest
+
+import emusandbox
+from support.command import run_command
+
+DATA = 0x20000
+
+
+@pytest.mark.emusandbox_cores("arm926ej-s", "cortex-a9")
+def test_the_result_has_what_changed(sandbox):
+    code = "ldr r0, [r1]; add r0, #10; str r0, [r1, #8]; push {r0}"
+    report = sandbox.snippet(code, registers={"R1": DATA}, memory={DATA: b"\x20\0\0\0"})
+    assert (report.outcome, report.registers["r0"]) == ("returned", 42)
+    assert report.memory == {DATA + 8: b"*\0\0\0", report.registers["sp"]: b"*\0\0\0"}
+
+
+@pytest.mark.emusandbox_cores("cortex-a9")
+@pytest.mark.parametrize("ending", ["", "; udf #0", "; mov r7, #20; svc 0"], ids=["returns", "faults", "calls"])
+def test_nothing_reaches_the_next_snippet(sandbox, ending):
+    look = "vmov r2, s0; ldr r3, [sp, #-8]; ldr r4, [r1, #8]; mrc p15, 0, r5, c13, c0, 2; vmrs r6, fpscr; strex r8, r0, [r1]"
+    look += "; mrc p15, 0, r9, c13, c0, 3; ldr r9, [r9, #8]; ldr r10, [pc, #0x400]"
+    litter = "mvn r0, #0; vmov s0, r0; str r0, [sp, #-8]; str r0, [r1, #8]; mcr p15, 0, r0, c13, c0, 2; vmsr fpscr, r0"
+    litter += "; mrc p15, 0, r9, c13, c0, 3; str r0, [r9, #8]; str r0, [pc, #0x400]; cmp r0, #0; ldrex r11, [r1]"
+    given = {"registers": {"r1": DATA}, "memory": {DATA: b"\1"}}
+    first = sandbox.snippet(look, **given)
+    sandbox.snippet(litter + ending, **given)
+    assert sandbox.snippet(look, **given) == first
+
+
+@pytest.mark.emusandbox_cores("arm926ej-s", "cortex-a15")
+def test_the_warm_path_agrees_with_a_full_run(sandbox):
+    chance = random.Random(0)
+    for _ in range(150):
+        operations = [0xE0000000 | chance.getrandbits(27) & 0x07F33FE3 | 1 << 24 * chance.getrandbits(1) for _ in "abc"]
+        code = struct.pack("<3I", *operations)
+        given = {"registers": {f"r{n}": DATA + 4 * n for n in range(4)}, "memory": {DATA: chance.randbytes(64)}}
+        warm, full = sandbox.snippet(code, **given), sandbox.snippet(code, syscalls={"getpid": print}, **given)
+        assert (warm.outcome, warm.registers, warm.memory) == (full.outcome, full.registers, full.memory)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "code", "result"),
+    [
+        ("arm926ej-s", "push {lr}; mov r0, #5; bl helper; add r0, #1; pop {pc}", "r0"),
+        ("cortex-a9", ".thumb; push {lr}; movs r0, #5; bl helper; adds r0, #1; pop {pc}", "r0"),
+        ("cortex-a53", "mov x0, #5; bl helper; add x0, x0, #1", "x0"),
+        ("nehalem", "mov $5, %edi; call helper; inc %eax; ret", "rax"),
+    ],
+)
+def test_python_stands_in_for_a_function(cpu, code, result):
+    report = emusandbox.Sandbox(cpu).snippet(code, functions={"helper": lambda call: call.args[0] * 8})
+    assert report.registers[result] == 41
+
+
+@pytest.mark.emusandbox_cores("arm926ej-s")
+def test_python_stands_in_for_an_address(sandbox):
+    assert sandbox.snippet("ldr r3, =0xb6f01235; blx r3", functions={0xB6F01235: lambda _: 7}).registers["r0"] == 7
+
+
+@pytest.mark.emusandbox_cores("arm926ej-s")
+def test_a_snippet_has_system_calls(sandbox):
+    code = 'mov r0, #1; adr r1, text; mov r2, #3; mov r7, #4; svc 0; bx lr; text: .ascii "hey"'
+    assert sandbox.snippet(code).stdout == b"hey"
+
+
+@pytest.mark.emusandbox_cores("cortex-a9")
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"registers": {"r99": 1}}, "r99"),
+        ({"registers": {"r0": 1 << 32}}, "32-bit"),
+        ({"memory": {-4: b"x"}}, "mapped"),
+        ({"at": 2}, "multiple of 4"),
+        ({"entry": "nowhere"}, "nowhere"),
+        ({"budget": 0}, "above 0"),
+    ],
+)
+def test_bad_options(sandbox, options, words):
+    with pytest.raises(emusandbox.Error, match=words):
+        sandbox.snippet("nop", **options)
+
+
+def test_the_instruction_trace_shows_what_each_changed():
+    lines = run_command(
+        "snippet", "--trace", "instructions", "--asm", "mov r0, #5; subs r1, r0, #5"
+    ).stderr.splitlines()
+    assert [line.split()[1:] for line in lines] == [
+        ["mov", "r0,", "#5", "r0=0x5"],
+        ["subs", "r1,", "r0,", "#5", "cpsr=0x60000010"],
+    ]

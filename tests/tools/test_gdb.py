@@ -1,0 +1,101 @@
+"""The stub, with the real gdb."""
+
+import re
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from support import ARM64, ARMEL, ARMHF, NATIVE, need
+from support.command import COMMAND
+
+SOURCE = """#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+volatile int watched, flag = 1;
+int twice(int n)
+{
+    int result = 2 * n;
+    return result;
+}
+void *worker(void *unused) { return (void *)(long)twice(50); }
+void handler(int number) { watched = 9; }
+int main(int argc, char **argv)
+{
+    pthread_t thread;
+    watched = twice(argc + 2);
+    pthread_create(&thread, 0, worker, 0);
+    pthread_join(thread, 0);
+    signal(SIGUSR1, handler);
+    raise(SIGUSR1);
+    puts("running");
+    fflush(stdout);
+    while (argc == 2 && flag)
+        continue;
+    return argc == 3 ? *(volatile int *)4 : watched;
+}"""
+EVERYWHERE = pytest.mark.parametrize("compiler", [ARMEL, ARMHF, ARM64, NATIVE])
+
+
+@contextmanager
+def debugging(program, arguments, commands):
+    command = [*COMMAND, "run", "--gdb", "0", program, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as guest:
+        try:
+            target = re.search(r"target remote 127\.0\.0\.1:\d+", guest.stderr.readline())[0]
+            script = [f"-ex={each}" for each in (target, *commands)]
+            command = [need("gdb-multiarch"), "-nx", "-batch", program, *script]
+            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as gdb:
+                try:
+                    yield guest, gdb
+                finally:
+                    gdb.kill()
+        finally:
+            guest.kill()
+
+
+def session(program, *commands, arguments=()):
+    with debugging(program, arguments, commands) as (guest, gdb):
+        return gdb.communicate(timeout=60)[0], guest.wait(timeout=60)
+
+
+def shows(output, *parts):
+    assert re.search(".*".join(map(re.escape, parts)), output, re.DOTALL), output
+
+
+@EVERYWHERE
+def test_breakpoints_steps_and_changes(build, compiler):
+    commands = "break twice", "continue", "next", "print result", "set var result = 40", "stepi", "delete", "finish"
+    more = "print twice(4)", "handle SIGUSR1 nopass", "continue", "continue"
+    output, status = session(build(SOURCE, "-g", compiler), *commands, *more)
+    shows(output, "twice (n=3)", "$1 = 6", "Value returned is $2 = 40", "$3 = 8", "SIGUSR1", "exited with code 050")
+    assert status == 40
+
+
+@EVERYWHERE
+def test_watchpoints_threads_and_libraries(build, compiler):
+    commands = "break main", "continue", "watch watched", "continue", "break worker", "continue", "info threads"
+    more = "info sharedlibrary", "continue", "continue", "bt", "rwatch watched", "continue", "detach"
+    output, status = session(build(SOURCE, "-g", compiler), *commands, *more)
+    shows(output, "New value = 6", "worker (unused=0x0)", "futex", "* 2", "libc.so.6", "SIGUSR1", "New value = 9")
+    shows(output, "handler (number=10)", "<signal handler called>", "Value = 9", "main (")
+    assert status == 9
+
+
+@EVERYWHERE
+def test_monitor_explains_a_fault(build, compiler):
+    commands = "handle SIGUSR1 nostop", "continue", "monitor why", "monitor stack", "info all-registers", "continue"
+    output, status = session(build(SOURCE, "-g", compiler), *commands, arguments=["a", "b"])
+    shows(output, "SIGSEGV", "null pointer", "#0", "main", "The stack is complete", "terminated with signal SIGSEGV")
+    assert status == 139
+
+
+@EVERYWHERE
+def test_ctrl_c(build, compiler):
+    commands = "handle SIGUSR1 nostop", "continue", "set var flag = 0", "continue"
+    with debugging(build(SOURCE, "-g", compiler), ["spin"], commands) as (guest, gdb):
+        assert guest.stdout.readline() == "running\n"
+        gdb.send_signal(signal.SIGINT)
+        shows(gdb.communicate(timeout=60)[0], "SIGINT", "exited with code 011")
