@@ -1,5 +1,6 @@
 """A core, running one architecture."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -38,6 +39,16 @@ class Core:
 
     def has(self, feature: str) -> bool:
         return feature in self.features
+
+    def way_to_avoid(self, name: str) -> str:
+        """How to build without a feature. Its own flags go back one step, and this core may lack that step too."""
+        features = self.architecture.features
+        flags: dict[str, str] = {}
+        if features[name].avoid.startswith("-"):
+            for lacking in features.ordered(features.implied([name]) - self.features):
+                for flag in re.findall(r"(?<!\S)-m\S+\b", features[lacking].avoid):
+                    flags.setdefault(flag.partition("=")[0], flag)
+        return " ".join(flag for flag in flags.values() if flag != "-march") or features[name].avoid
 
     def changed(self, changes: Sequence[str]) -> "Core":
         """This core after changes such as "vfp2" and "noneon"."""

@@ -29,5 +29,5 @@ class Image(NamedTuple):
     )
     extents: Sequence[range] = ()  # of a snippet: the addresses that it gives, as opposed to the rest of its pages
     functions: Collection[str] = ()  # the symbols that name frames
-    terminated: bool = False  # a system call follows each of `ends`, so the engine stops there by itself
+    terminated: bool = False  # an instruction that stops the engine stands at each of `ends`
     thread_pointer: int | None = None  # what the thread pointer must be, if there are thread-local variables

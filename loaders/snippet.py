@@ -19,7 +19,8 @@ _DEFAULT_ADDRESS = 0x10000
 _EXTERNAL = 0x200000  # from the code to the addresses of what it calls and lacks: in reach of any call
 # What the rest of a snippet's pages hold: an undefined instruction.
 FILLERS = {"arm": b"\xf2\xde\xfd\xe7", "thumb": b"\xf2\xde" * 2, "a64": bytes(4), "x86-64": b"\x06" * 4}
-_SYSTEM_CALLS = {"arm": b"\0\0\0\xef", "thumb": b"\0\xdf", "a64": b"\1\0\0\xd4", "x86-64": b"\x0f\x05"}
+# The quickest way to stop the engine that changes no register: a system call, or on x86 an undefined instruction.
+_TERMINATORS = {"arm": b"\0\0\0\xef", "thumb": b"\0\xdf", "a64": b"\1\0\0\xd4", "x86-64": b"\x0f\x0b"}
 _SEPARATORS = re.compile(r"(?m)^(?:[ \t]*>)+|[\s,;{}\[\]\"']+|(?=\\x)")
 _SPACES = dict.fromkeys((0xA0, 0x2007, 0x202F), " ") | dict.fromkeys((0x200B, 0xFEFF))
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
@@ -118,7 +119,7 @@ def _from_bytes(
         remedy = "; if it is Thumb code, pass --thumb" if state == "arm" and len(code) % 2 == 0 else "; give all of it"
         raise InputError(f"{name} ends in the middle of an instruction, after {len(code)} bytes{remedy}")
     end = address + len(code)
-    image = _image([(address, code + _SYSTEM_CALLS[state])], core, core.architecture.join(address, state), [end])
+    image = _image([(address, code + _TERMINATORS[state])], core, core.architecture.join(address, state), [end])
     return image if entry is None else _entered(image, core, entry, name)
 
 
@@ -153,7 +154,7 @@ def _from_text(
             raise InputError(f"{name} is a listing, which keeps its own addresses; leave out --at")
         listing = read_listing(text, core, thumb, name, external)
         free = all(start + len(code) <= listing.end for start, code in listing.pieces)
-        pieces = listing.pieces + [(listing.end, _SYSTEM_CALLS[listing.last_state])] * free
+        pieces = listing.pieces + [(listing.end, _TERMINATORS[listing.last_state])] * free
         image = _image(pieces, core, listing.entry, [listing.end])._replace(terminated=free)
         symbols, functions = listing.symbols, list(listing.symbols)
     else:
@@ -164,7 +165,7 @@ def _from_text(
             state,
             name,
             lambda each: external(each) if each in supplied else None,
-            _SYSTEM_CALLS.__getitem__,
+            _TERMINATORS.__getitem__,
         )
         if built.ends[0] == address:
             raise InputError(f"{name} has no instructions; give it some code")

@@ -8,7 +8,8 @@ __all__ = ["split", "stretches", "without_data"]
 _INSTRUCTIONS = {"arm": re.compile(rb"(?s)...."), "thumb": re.compile(rb"(?s).[\0-\xe7]|....|..")}
 # ARM code is mostly unconditional, so its words' top bytes give it away. Thumb code has few that look so.
 _LOOKS = bytes(b"A"[0] if 0xE0 <= byte <= 0xE5 else b"a"[0] if 0xE8 <= byte <= 0xEF else b"."[0] for byte in range(256))
-_ARM_CODE = re.compile(rb"[Aa]{0,3}A(?:[.a]{0,12}[Aa])*")
+_ARM_RETURN, _SURE = re.compile(rb"\x1e\xff\x2f[%s]" % re.escape(bytes(range(1, 0xF0, 16)))), b"R"  # bx lr
+_ARM_CODE = re.compile(rb"[Aa]{0,3}[AR](?:[.a]{0,12}[AaR])*")
 _SHORTEST, _LEAST_SHARE = 3, 0.3
 
 _ARM_USES = re.compile(rb"(?s)..(?:[\x1f\x9f\x5f\xdf][^\xf0-\xff]|[\x8f\x4f]\xe2)")
@@ -17,13 +18,16 @@ _THUMB_USES = re.compile(rb"(?s).[\x48-\x4f\xa0-\xa7]|[\x1f\x9f\x5f\xdf][\xf8\xe
 
 def stretches(code: bytes) -> list[tuple[int, str]]:
     """Where each instruction set starts."""
-    looks, found = code[3::4].translate(_LOOKS), {0: "thumb"}
+    looks, found = bytearray(code[3::4].translate(_LOOKS)), {0: "thumb"}
+    if looks.count(b"A") > _LEAST_SHARE * len(looks) or b"." not in looks:  # the rest is conditional code and literals
+        return [(0, "arm")]
+    for offset in (each.start() for each in _ARM_RETURN.finditer(code)):
+        if not offset % 4:
+            looks[offset // 4] = _SURE[0]
     for run in _ARM_CODE.finditer(looks):
         start, end = run.span()
-        if run[0].count(b"A") >= max(_SHORTEST, _LEAST_SHARE * (end - start)):
+        if _SURE in run[0] or run[0].count(b"A") >= max(_SHORTEST, _LEAST_SHARE * (end - start)):
             found |= {4 * start: "arm", 4 * end: "thumb"}
-    if looks.count(b"A") > _LEAST_SHARE * len(looks):  # then the rest is conditional code and literals
-        return [(0, "arm")]
     return sorted(found.items())
 
 

@@ -15,10 +15,12 @@ __all__ = ["command"]
 @click.argument("program")
 def command(cpu: str | None, root: str | None, json_file: str | None, core: str, program: str) -> int:
     """Explain an ELF core file, from a board or from --core."""
+    from emusandbox.linux.abi import core_for_auxv
     from emusandbox.loaders.core_file import read_core
 
     check_writable(json_file, inputs=[core, program])
-    snapshot = read_core(core, program, root, cpu)
+    notes: list[str] = []
+    snapshot = read_core(core, program, root, cpu, identify=core_for_auxv, warn=notes.append)
     fault = explain(snapshot)
     report = Report(
         cpu=snapshot.core.name,
@@ -29,6 +31,7 @@ def command(cpu: str | None, root: str | None, json_file: str | None, core: str,
         fault=fault,
         threads=threads_of(snapshot, fault),
         mappings=mappings_of(snapshot),
+        notes=[f"{note}." for note in notes],
     )
     show(report.text, to_stderr=json_file == "-")
     write_json(json_file, report)

@@ -27,7 +27,7 @@ _WORDS_SHOWN = 4
 
 
 def differing_call(sides: Sequence[Side], reports: Sequence[Report]) -> Divergence | None:
-    trails = [Trail(_Sharing(other)) for other in reversed(sides)]
+    trails = [Trail(_Sharing(*pair)) for pair in (sides, sides[::-1])]
     budgets = [(each.instructions or 0) + 100_000 for each in reports]
     first, second = (
         side.start([trail], budget).session for side, trail, budget in zip(sides, trails, budgets, strict=True)
@@ -51,14 +51,15 @@ def differing_call(sides: Sequence[Side], reports: Sequence[Report]) -> Divergen
 class _Sharing:
     """Tells whether the other side has the very same file."""
 
-    def __init__(self, other: Side) -> None:
-        self._other, self._known = other, dict[str, bool]()
+    def __init__(self, own: Side, other: Side) -> None:
+        self._program, self._other, self._known = zlib.crc32(own.job.elf.data), other, dict[str, bool]()
 
     def __call__(self, module: Module) -> bool:
         if module.path not in self._known:
             with self._other.start([], None).session as session:
-                copies = self._other.job.elf.data, session.kernel.files.read_file(module.path)
-                self._known[module.path] = zlib.crc32(module.data) in [zlib.crc32(each) for each in copies if each]
+                is_program = (checksum := zlib.crc32(module.data)) == self._program
+                theirs = self._other.job.elf.data if is_program else session.kernel.files.read_file(module.path)
+                self._known[module.path] = checksum == zlib.crc32(theirs or b"")
         return self._known[module.path]
 
 

@@ -97,7 +97,7 @@ class Trail(Recorder):
 
     def _start(self, thread: Thread) -> None:
         hook_at(thread, thread.machine.pc, None)
-        self.recording = self._records
+        self.recording, self._time = self._records, thread.kernel.clock.now
         self.restart(thread, ())
 
     def _block(self, thread: Thread, address: int, size: int) -> None:

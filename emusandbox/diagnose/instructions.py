@@ -1,7 +1,6 @@
 """Rules for instructions that the core refuses."""
 
 import posixpath
-import re
 
 from emusandbox.cpus import all_cores
 from emusandbox.diagnose.scene import Diagnosis, Scene
@@ -82,7 +81,7 @@ def missing_feature(scene: Scene) -> Diagnosis | None:
     evidence = [f"It also needs {features[other].title}." for other in others]
     if module := scene.symbols.module_at(scene.pc):
         evidence.append(f"The instruction is in {module.path}.")
-        advice = f"Rebuild {posixpath.basename(module.path)} with {_way_to_avoid(scene, name)}, or run"
+        advice = f"Rebuild {posixpath.basename(module.path)} with {scene.core.way_to_avoid(name)}, or run"
     else:
         advice = "Emit"
     return Diagnosis(
@@ -130,17 +129,6 @@ def undefined_instruction(scene: Scene) -> Diagnosis | None:
         [f"The last call was {scene.quote(scene.last_call)}."] if scene.last_call else [],
         "Look for a jump into data or into the middle of an instruction, or for a bad encoding in generated code.",
     )
-
-
-def _way_to_avoid(scene: Scene, name: str) -> str:
-    """A feature's own flags go back one step, and an older core may lack that step too."""
-    features = scene.architecture.features
-    flags: dict[str, str] = {}
-    if features[name].avoid.startswith("-"):
-        for lacking in features.ordered(features.implied([name]) - scene.core.features):
-            for flag in re.findall(r"(?<!\S)-m\S+\b", features[lacking].avoid):
-                flags.setdefault(flag.partition("=")[0], flag)
-    return " ".join(flag for flag in flags.values() if flag != "-march") or features[name].avoid
 
 
 def _verdict(scene: Scene) -> str | None:

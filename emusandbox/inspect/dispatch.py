@@ -12,26 +12,30 @@ from emusandbox.symbols.binary import Binary
 __all__ = ["variants_of"]
 
 _IRELATIVE = {40: 160, 183: 1032, 62: 37}  # by machine
+_CALLS = ("call", "jmp", "bl", "b")
 _LONGEST_RESOLVER = 1024
 _LISTS_VARIANTS = "__libc_ifunc_impl_list"  # glibc names even those that no resolver picks
 
 
 def variants_of(binary: Binary, architecture: Architecture) -> list[range]:
-    """In address order."""
+    """In address order, with the helpers that they call."""
     resolvers = {*(start for table in binary.tables for start in table.resolvers()), *_irelative(binary, architecture)}
     if not resolvers:
         return []
     if (lister := binary.lookup(_LISTS_VARIANTS)) is not None:
         resolvers.add(lister)
     ranges = described_ranges(binary, architecture)
-    starts = [each.start for each in ranges]
+    starts, exact = [each.start for each in ranges], len(architecture.states) == 1
+    named = sorted(each.start for table in binary.tables for each in table.functions())
 
     def extent(address: int) -> range:
+        """The function that starts here. One entry of ARM's table may cover many, so the next symbol bounds it too."""
         if (function := binary.function_at(address)) and function.sized:
-            return range(function.start, function.start + function.size)
-        return (
-            ranges[index - 1] if (index := bisect_right(starts, address)) and address in ranges[index - 1] else range(0)
-        )
+            return range(address, address + function.size * (function.start == address))
+        entry = ranges[index - 1] if (index := bisect_right(starts, address)) else range(0)
+        if address not in entry or (exact and address != entry.start):
+            return range(0)
+        return range(address, min([entry.stop, *named[bisect_right(named, address) :][:1]]))
 
     found = set()
     for pointer in resolvers:
@@ -43,6 +47,15 @@ def variants_of(binary: Binary, architecture: Architecture) -> list[range]:
             start = architecture.split(constant % (1 << 8 * architecture.pointer_size))[0]
             if any(section.holds(start) for section in binary.file.code):
                 found.add(extent(start))
+    pending = list(found) if exact else []
+    while pending:
+        body = pending.pop()
+        code = binary.file.read(body.start, len(body))
+        for each in architecture.isa.disassemble(code, body.start, architecture.states[0]):
+            target = each.mnemonic in _CALLS and re.fullmatch(r"#?(0x\w+)", each.operands)
+            if target and (callee := extent(int(target[1], 0))) not in found:
+                found.add(callee)
+                pending.append(callee)
     return sorted(filter(None, found), key=lambda each: each.start)
 
 
@@ -59,7 +72,8 @@ def _irelative(binary: Binary, architecture: Architecture) -> Iterator[int]:
 def _constants(binary: Binary, architecture: Architecture, code: bytes, address: int, state: str) -> Iterator[int]:
     """The addresses that some code may compute. Too many do no harm, as they must also be functions."""
     pages: dict[str, int] = {}
-    literals, bases = [], [0]
+    literals: list[tuple[str, int]] = []
+    bases: dict[str, list[int]] = {}
     for each in architecture.isa.disassemble(code, address, state):
         following, operands = each.address + len(each.bytes), each.operands
         pc = each.address + (8 if state == "arm" else 4)
@@ -72,7 +86,8 @@ def _constants(binary: Binary, architecture: Architecture, code: bytes, address:
             target = pages[found[1]] + int(found[2] or "0", 0)
             yield int.from_bytes(binary.file.read(target, 8), "little") if each.mnemonic == "ldr" else target
         elif found := re.search(r"\[pc(?:, #(-?\w+))?\]", operands):
-            literals.append(int.from_bytes(binary.file.read((pc & ~3) + int(found[1] or "0", 0), 4), "little"))
+            word = binary.file.read((pc & ~3) + int(found[1] or "0", 0), 4)
+            literals.append((operands.partition(",")[0], int.from_bytes(word, "little")))
         elif each.mnemonic.startswith("add") and "pc" in operands:
-            bases.append(pc)
-    yield from (literal + base for literal in literals for base in bases)
+            bases.setdefault(operands.replace(", pc", "").split(", ")[-1], []).append(pc)
+    yield from (literal + base for register, literal in literals for base in bases.get(register, [0]))

@@ -23,6 +23,7 @@ _GUARDED_MNEMONIC = re.compile(
     r"x(save|rstor|getbv|begin|end|abort|test)\w*|(rd|wr)pkru|\w*ssp\w*|(ld|st)c2?l?|f(ld|st)m\w+"
 )
 _SAVES_FLOATS = re.compile(r"v(ld|st)mia|vm(rs|sr)")
+_TAGS_MEMORY = re.compile(r"ldg|stz?2?g|irg|gmi|dc")
 
 _needs: dict[str, dict[bytes, frozenset[str]]] = {}  # by instruction set: shared by all files
 
@@ -38,7 +39,9 @@ def uses_of(binary: Binary, architecture: Architecture, soft_float: bool) -> lis
 
 class _Scan:
     def __init__(self, binary: Binary, architecture: Architecture, soft_float: bool) -> None:
-        self._binary, self._isa, self._soft_float = binary, architecture.isa, soft_float
+        self._binary, self._isa = binary, architecture.isa
+        is_glibc = binary.lookup("__libc_malloc") is not None
+        self._guarded = [_GUARDED_MNEMONIC, *[_SAVES_FLOATS] * soft_float, *[_TAGS_MEMORY] * is_glibc]
         self._variants = variants_of(binary, architecture)
         self._starts = [each.start for each in self._variants]
         self.uses: dict[tuple[str, bool], Use] = {}
@@ -71,9 +74,7 @@ class _Scan:
         function = self._binary.function_at(address)
         name = function.name if function else hex(address)
         variant = self._variants[place - 1] if (place := bisect_right(self._starts, address)) else range(0)
-        by_mnemonic = _GUARDED_MNEMONIC.fullmatch(found.mnemonic) or (
-            self._soft_float and _SAVES_FLOATS.match(found.mnemonic)
-        )
+        by_mnemonic = any(pattern.fullmatch(found.mnemonic) for pattern in self._guarded)
         outlined = any(
             each.mnemonic == "cbz" and each.operands.startswith("w16") for each in listed
         )  # libgcc's atomics

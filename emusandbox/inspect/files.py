@@ -59,7 +59,7 @@ def _lacks(result: Inspection, architecture: Architecture) -> Iterator[Note]:
                     yield Note(
                         kind="missing-feature",
                         explanation=f"`{use.example}` needs {feature.title}, which the {core.title} lacks",
-                        advice=f"Rebuild with {feature.avoid}, unless the code checks for it first.",
+                        advice=f"Rebuild with {core.way_to_avoid(use.feature)}, unless the code checks for it first.",
                         feature=use.feature,
                         functions=use.functions,
                     )

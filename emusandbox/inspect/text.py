@@ -30,10 +30,11 @@ def render_inspection(result: Inspection, color: bool) -> str:
             page.line(f"{count_of(count, 'function')}: {tables}", "  ")
     if result.relocations:
         page.heading(count_of(len(result.relocations), "relocation"))
-        for each in result.relocations[:_LINES_SHOWN] if not result.unwind else ():
+        linked = result.unwind or any(each.section.endswith(".dyn") for each in result.relocations)
+        for each in result.relocations[: 0 if linked else _LINES_SHOWN]:
             addend = f"{each.addend:+#x}" if each.addend else ""
             page.line(f"{each.type} {each.symbol or ''}{addend}", f"  {f'{each.section}+{each.offset:#x}':<23} ")
-        if result.unwind or len(result.relocations) > _LINES_SHOWN:
+        if linked or len(result.relocations) > _LINES_SHOWN:
             page.line("The JSON report lists them all.", "  ", DIM)
     for finding in result.findings[:_LINES_SHOWN]:
         _add_finding(page, finding)

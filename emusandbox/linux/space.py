@@ -33,13 +33,13 @@ class Space:
         self.personality = abi.personality | READ_IMPLIES_EXEC * abi.reads_imply_execute(executable_stack)
         self.executable_stack = bool(executable_stack or (executable_stack is None and self.reads_execute))
         self.entries: list[int] = []  # where its programs start
-        self.labels = dict(abi.labels)
         self.hooks: dict[int, Callable[[Thread], None]] = {}  # what the run loop does at an address
         self.placed_modules: list[Module] = []
         self.read_only_files: set[object] = set()  # those mapped shared from a descriptor that cannot write
         self.stack = range(abi.stack_top, abi.stack_top)
         self.ceiling = abi.stack_top - max(_STACK_ROOM, page_floor(min(stack_limit, limits.STACK)) + (1 << 20))
         self.signal_page = self.ceiling - PAGE_SIZE
+        self.labels = {**abi.labels, self.signal_page: "__kernel_sigreturn"}
         abi.map_kernel_pages(self.machine, self.signal_page)
         self.grow_stack(stack_limit)
 

@@ -60,7 +60,10 @@ class Bench:
             return None
         if made_syscall and (end := machine.pc - space.abi.syscall_size(machine)) in image.ends:
             machine.resume_at(end)
-        elif not isinstance(stop, stops.MemoryFault) or not stop.address == machine.pc == exit_address(space):
+        elif isinstance(stop, stops.MemoryFault):
+            if not stop.address == machine.pc == exit_address(space):
+                return None
+        elif not isinstance(stop, stops.Undefined) or machine.pc not in image.ends:
             return None
         core = job.core
         report = Report(cpu=core.name, architecture=core.architecture.name, outcome="returned", instructions=count)

@@ -108,7 +108,8 @@ class Recorder(Instrument):
             resume, caller_sp = return_address()
             end, stack.block, sp = stack.block.stop, range(address, address + size), caller_sp - pushed
             gap = (resume & ~state_bits) - end
-            if address != end and (gap == 0 or (0 < gap <= _LITERALS and _jumps_over_literals(thread, resume, end))):
+            left = end not in (0, address)
+            if left and (gap == 0 or (0 < gap <= _LITERALS and _jumps_over_literals(thread, resume, end))):
                 self._call(thread, stack, RecordedCall(resume, caller_sp, address))
             elif stack.calls and not stack.floor <= sp < stack.ceilings[-1]:
                 self._leave(thread, stack, address, sp, state_bits)

@@ -20,8 +20,8 @@ def test_the_result_has_what_changed(sandbox):
 @pytest.mark.emusandbox_cores("cortex-a9")
 @pytest.mark.parametrize("ending", ["", "; udf #0", "; mov r7, #20; svc 0"], ids=["returns", "faults", "calls"])
 def test_nothing_reaches_the_next_snippet(sandbox, ending):
-    look = "vmov r2, s0; ldr r3, [sp, #-8]; ldr r4, [r1, #8]; mrc p15, 0, r5, c13, c0, 2; vmrs r6, fpscr; strex r8, r0, [r1]"
-    look += "; mrc p15, 0, r9, c13, c0, 3; ldr r9, [r9, #8]; ldr r10, [pc, #0x400]"
+    look = "vmov r2, s0; ldr r3, [sp, #-8]; ldr r4, [r1, #8]; mrc p15, 0, r5, c13, c0, 2; vmrs r6, fpscr"
+    look += "; strex r8, r0, [r1]; mrc p15, 0, r9, c13, c0, 3; ldr r9, [r9, #8]; ldr r10, [pc, #0x400]"
     litter = "mvn r0, #0; vmov s0, r0; str r0, [sp, #-8]; str r0, [r1, #8]; mcr p15, 0, r0, c13, c0, 2; vmsr fpscr, r0"
     litter += "; mrc p15, 0, r9, c13, c0, 3; str r0, [r9, #8]; str r0, [pc, #0x400]; cmp r0, #0; ldrex r11, [r1]"
     given = {"registers": {"r1": DATA}, "memory": {DATA: b"\1"}}

@@ -54,7 +54,7 @@ def test_how_a_core_describes_itself_counts_only_if_the_program_acts_on_it(build
 def test_the_faulty_function_of_the_relocation_reader():
     folder = BUNDLED / "relocations"
     found = compare("--against", folder / "reader_fixed", folder / "reader", folder / "shader.o")
-    assert found["function"] == "read_relocation"
+    assert found["function"] == "relocation_symbol"
 
 
 def test_two_builds_of_a_library(build, tmp_path):

@@ -79,7 +79,7 @@ def test_watchpoints_threads_and_libraries(build, compiler):
     commands = "break main", "continue", "watch watched", "continue", "break worker", "continue", "info threads"
     more = "info sharedlibrary", "continue", "continue", "bt", "rwatch watched", "continue", "detach"
     output, status = session(build(SOURCE, "-g", compiler), *commands, *more)
-    shows(output, "New value = 6", "worker (unused=0x0)", "futex", "* 2", "libc.so.6", "SIGUSR1", "New value = 9")
+    shows(output, "New value = 6", "worker (unused=0x0)", "Thread 100", "* 2", "libc.so.6", "SIGUSR1", "New value = 9")
     shows(output, "handler (number=10)", "<signal handler called>", "Value = 9", "main (")
     assert status == 9
 

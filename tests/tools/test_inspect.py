@@ -56,7 +56,7 @@ def test_a_literal_pool_is_not_code(build, strip):
         ("arm64", "bin/busybox", "cortex-a53"),
         ("arm64", "lib/aarch64-linux-gnu/libc.so.6", "cortex-a53"),
         ("amd64", "bin/busybox", "core2"),
-        ("amd64", "lib/x86_64-linux-gnu/libm.so.6", "core2"),
+        ("amd64", "lib/x86_64-linux-gnu/libc.so.6", "core2"),
     ],
 )
 def test_debians_stripped_binaries_fit_its_oldest_cores(architecture, file, cpu):

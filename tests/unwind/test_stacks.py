@@ -31,8 +31,9 @@ def stacks(build, compiler, flags="-O2"):
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_the_true_stack(build, compiler, action, top, route):
     report = emusandbox.run(stacks(build, compiler), [action, route], stdin=b"once")
-    fault = report.fault
-    assert re.match(f"{top} inner outer {CALLERS[route]} ", names(fault)), report.text()
+    fault, smashes_caller = report.fault, (compiler, action) == (ARM64, "smash")  # its return address lies lower
+    assert fault.frames[-1].pc
+    assert re.match(f"{top} {'' if smashes_caller else 'inner '}outer {CALLERS[route]} ", names(fault)), report.text()
     assert fault.stack_end == "entry"
     assert ("replay" in {frame.method for frame in fault.frames}) == (action == "smash")
     assert report.stdout == (b"" if route in ("signal", "thread") else b"once")
@@ -94,6 +95,6 @@ def test_a_core_file_gives_the_same_stack_to_us_and_to_gdb(build, compiler, tmp_
     live = emusandbox.run(program, ["crash", "thread"], core=core)
     done = run_command("unwind", core, program)
     assert done.returncode == 139
-    assert [frame.function in done.stdout for frame in live.fault.frames] == [True] * len(live.fault.frames)
+    assert all(f"{frame.pc:x}  {frame.function or '?'}" in done.stdout for frame in live.fault.frames)
     shown = output_of("gdb-multiarch", "-nx", "-batch", program, core, "-ex=thread apply all bt")
-    assert re.search(r"(?s)#0 .*crash.*#1 .*inner.*outer.*worker", shown) and " main " in shown
+    assert re.search(r"(?s)#0 .*crash.*#1 .*inner.*outer.*worker", shown) and "LWP 100" in shown

@@ -116,7 +116,7 @@ def mmap(thread: "Thread", hint: int, size: int, protection: int, how: int, fd: 
     else:
         thread.space.read_only_files.discard(inode)
     thread.memory.map(mapping, data, pages)
-    if protection & EXECUTE:
+    if protection & EXECUTE or how & _FIXED:  # a library is whole only once its data is in place
         thread.kernel.observer.mapped_code(thread)
     return start
 
