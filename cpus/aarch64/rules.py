@@ -106,6 +106,7 @@ EXTENSIONS = """
 0001 1110 0.10 100. .100 00  frintts
 0001 1110 1110 0010 .100 00  -                      # fcvt from half precision
 .001 111. 11  fp16
+.0.1 111.  common
 
 # Advanced SIMD
 0.1. 1110 ..0. .... 1000 .1  rdm

@@ -69,12 +69,13 @@ class _Scan:
         around = before + b"".join(run.instructions[index : index + _NEIGHBOURS + 1])
         listed = list(self._isa.disassemble(around, address - len(before), run.state))
         found = next((each for each in listed if each.address == address), None)
-        if not found or found.mnemonic[0] == "." or not (run.certain or _is_plausible(listed, run.state)):
+        if not found or found.mnemonic[0] == "." or not (run.certain or _is_plausible(listed, found)):
             return address
         function = self._binary.function_at(address)
         name = function.name if function else hex(address)
         variant = self._variants[place - 1] if (place := bisect_right(self._starts, address)) else range(0)
         by_mnemonic = any(pattern.fullmatch(found.mnemonic) for pattern in self._guarded)
+        by_mnemonic |= bool(re.fullmatch(r"r0, \{d16, .*, d31\}", found.operands))  # libgcc's unwinder
         outlined = any(
             each.mnemonic == "cbz" and each.operands.startswith("w16") for each in listed
         )  # libgcc's atomics
@@ -93,13 +94,23 @@ class _Scan:
         return address if by_mnemonic or outlined else function.start + function.size if function else address + 256
 
 
-def _is_plausible(listed: list[Instruction], state: str) -> bool:
+def _is_plausible(listed: list[Instruction], found: Instruction) -> bool:
     """Without the assembler's marks, a table in the code shows by what surrounds the instruction."""
     if any(each.mnemonic[0] == "." or _UNLIKELY.fullmatch(each.mnemonic) for each in listed):
         return False
-    return state != "arm" or 3 * sum(each.bytes[3] >= 0xE0 for each in listed) >= len(listed)
+    if found.state == "arm":
+        offset_like = found.bytes[3] == 0 or found.bytes == _INTO_ARM
+        return not offset_like and 3 * sum(each.bytes[3] >= 0xE0 for each in listed) >= len(listed)
+    if found.state != "thumb" or not re.match("v|m(rr?c|cr)|(ld|st)c", found.mnemonic) or "p15" in found.operands:
+        return True
+    # A pool's offsets have small or negative high halves. Just after blanked data we may also be out of step.
+    code, start = b"".join(each.bytes for each in listed), listed[0].address
+    high_bytes = code[(3 - start) % 4 :: 4]
+    follows_data = code[: found.address - start].endswith(b"\0\0")
+    return not follows_data and high_bytes.count(0) + code.count(b"\xff\xff") < 2 and b"\x1e\xff\x2f" not in code
 
 
+_INTO_ARM = b"\x78\x47\xc0\x46"  # Thumb's bx pc; nop
 _UNLIKELY = re.compile(
     r"cdp2?\w*|(mcr|mrc|mcrr|mrrc)2|(in|out)s?[bwd]?|retf\w*|iret\w*|[cs][lt]i|f?wait|sal|xlatb|loopn?e|enter|int1?"
 )

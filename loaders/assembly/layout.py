@@ -109,7 +109,7 @@ class _Pass:
         entry = self._join(self._start, self._encoder.state) if self._entry is None else self._entry
         symbols = {name: value for name, value in self.symbols.items() if " " not in name}
         symbols |= {name.removesuffix(" code"): value for name, value in self.symbols.items() if name.endswith(" code")}
-        first = [name for name, value in symbols.items() if value == entry and name[0] != "."][:1]
+        first = [name for name, value in symbols.items() if value == entry and name[:1] != "."][:1]
         functions = [name for name in symbols if name in (*first, *self._functions) or name in self._called]
         return Assembled(bytes(self._code), entry, ends, symbols, [name for name in functions if " " not in name])
 
