@@ -45,11 +45,10 @@ class _Area:
         self.contents.append((address, data))
         return address
 
-    def chunk(self) -> Chunk:
-        image = bytearray(max((at + len(data) for at, data in self.contents if data), default=self.start) - self.start)
-        for address, data in self.contents:
-            image[address - self.start : address - self.start + len(data)] = data
-        return Chunk(self.start, bytes(image), self.protection, self.end - self.start)
+    def chunks(self) -> list[Chunk]:
+        """The whole as zeros, which cost nothing until they are touched, and then each piece."""
+        pieces = (Chunk(at, bytes(data), self.protection, len(data)) for at, data in self.contents if data)
+        return [Chunk(self.start, b"", self.protection, self.end - self.start), *pieces]
 
 
 class _Linker:
@@ -99,7 +98,7 @@ class _Linker:
         areas = (area for area in (self._code, self._constants, self._data) if area.end > area.start)
         named = {each.name: value for each, value in zip(self._symbols, values, strict=True) if each.name and value}
         return Image(
-            [area.chunk() for area in areas],
+            [chunk for area in areas for chunk in area.chunks()],
             entry=_BASE,
             symbols=named,
             undefined={address: name for name, address in self._undefined.items()},

@@ -102,8 +102,8 @@ class CallJob(Job):
             thread.process.abi.switched_to(thread.machine)
         if not image.chunks:
             raise InputError(f"{self._path} has no code; check how it was built")
-        first, last = image.chunks[0], image.chunks[-1]
-        thread.space.placed_modules = [Module(self._path, image.elf or b"", first.address, last.address + last.size, 0)]
+        start, end = image.chunks[0].address, max(each.address + each.size for each in image.chunks)
+        thread.space.placed_modules = [Module(self._path, image.elf or b"", start, end, 0)]
         thread.space.labels |= image.undefined
         self._stand_in(thread, image.symbols)
         self._session.kernel.observer.loaded(thread)

@@ -17,7 +17,7 @@ from emusandbox.scenario.values import Number, parse_hex, parse_number
 __all__ = ["Expectation", "frames_match", "text_of"]
 
 _Text = Annotated[str, Meta(min_length=1)]
-_FAULT_KEYS = ("kind", "feature", "mnemonic", "pc", "address", "frames", "stack_end")
+_FAULT_KEYS = ("kind", "feature", "mnemonic", "pc", "address", "frames", "function_starts", "stack_end")
 
 
 class Expectation(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -30,6 +30,7 @@ class Expectation(Struct, kw_only=True, forbid_unknown_fields=True, omit_default
     pc: Number | None = None
     address: Number | None = None
     frames: Annotated[list[_Text], Meta(min_length=1)] | None = None
+    function_starts: Annotated[list[Number], Meta(min_length=1)] | None = None
     stack_end: str | None = None
     findings: list[str] | None = None
     handled: list[str] | None = None
@@ -98,6 +99,9 @@ class Expectation(Struct, kw_only=True, forbid_unknown_fields=True, omit_default
         names = [frame.function for frame in fault.frames]
         if self.frames and not frames_match(self.frames, names):
             yield f"frames are {_brief([name or '?' for name in names])}, not {self.frames}"
+        starts = (frame.function_start for frame in fault.frames)
+        for index, wanted in enumerate(self.function_starts or ()):
+            yield from _compare_numbers(f"the function start of frame {index}", wanted, next(starts, None))
 
     def _state_differences(self, report: Report, architecture: Architecture) -> Iterator[str]:
         registers = report.fault.registers if report.fault else report.registers

@@ -56,7 +56,7 @@ def _assembled(text: str) -> bytes:
 def _relative(mnemonic: str, parts: list[str], field: Scattered, place: Place) -> bytes:
     *others, label = parts
     if label.startswith("=") and others:
-        target = place.literal(label[1:], 4 if others[0][0] in "wWsS" else 8)
+        target = place.literal(label[1:], 4 if others[0][:1] in "wWsS" else 8)
     else:
         target = evaluate(label.removeprefix("#"), place.resolve)
     offset = (target & ~0xFFF) - (place.address & ~0xFFF) if field is fields.ADRP else target - place.address

@@ -71,6 +71,8 @@ class Syntax(Encoder):
             if place.final:
                 raise Refused("its target is out of range, or misaligned") from None
             return bytes(4 if self.state == "arm" or self.core.has("thumb2") and mnemonic[0] != "c" else 2)  # noqa: RUF021
+        if re.match("(ld|st)r(ex)?d", mnemonic) and not re.match(r"(?i)(r(\d|1[0-4])|s[pbl]|lr|fp|ip) *,", operands):
+            raise Refused("its first operand is not a register")  # Keystone would crash
         if mnemonic == "nop" and not self.core.has("thumb2" if self.state == "thumb" else "v6k"):
             mnemonic, parts = "mov", ["r8", "r8"] if self.state == "thumb" else ["r0", "r0"]
         mnemonic, parts = self._relative_to_pc(mnemonic, parts, place)
@@ -134,7 +136,7 @@ class Syntax(Encoder):
             return mnemonic, parts
         *registers, label = parts
         if label.startswith("=") and registers:
-            target = place.literal(label[1:].removeprefix("#"), 8 if registers[0][0] in "dD" else 4)
+            target = place.literal(label[1:].removeprefix("#"), 8 if registers[0][:1] in ("d", "D") else 4)
         else:
             target = evaluate(label.removeprefix("#"), place.resolve) + (pc if label[0] == "#" else 0)
         offset = target - pc

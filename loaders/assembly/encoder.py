@@ -71,6 +71,8 @@ def keystone(target: str, mode: str, preamble: str, text: str, address: int = 0)
         raise Refused("it holds a character that is not assembly")
     if not all(re.match(r"[a-z][\w.]*( (?! *[=:])|$)", line) for line in text.split("\n")):
         raise Refused("it is not an instruction")  # Keystone hangs on some directives
+    if any(text.count(opening) != text.count(closing) for opening, closing in ("()", "[]", "{}")):
+        raise Refused("its brackets do not match")
     module = _module()
     try:
         assembler = module.Ks(getattr(module, f"KS_ARCH_{target}"), getattr(module, f"KS_MODE_{mode}"))

@@ -42,6 +42,8 @@ class Syntax(Encoder):
             return _TOO_NEW[mnemonic]
         if mnemonic == "xbegin":
             raise Refused("Keystone miscounts its distance; give its encoding with .byte")
+        if "{" in re.sub(r"\{(%?k[0-7]|z|1to\d+)\}", "", operands):
+            raise Refused("it has something in braces that is not a mask")  # Keystone would hang
         if place.size and re.match(r"((cs|data16) )*nop", f"{mnemonic} {operands}"):
             return b"\x90" * place.size
         if _PREFIXES.fullmatch(mnemonic) and operands:

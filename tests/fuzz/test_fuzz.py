@@ -189,7 +189,9 @@ def test_listings_and_assembly(build, fuzz):
     for compiler, cpu in (TARGETS | {ARMHF: "cortex-a9"}).items():
         program = build("reports/reloc.c", "-O1 -nostdlib -static -Wl,-eentry", compiler)
         for options in [], ["--no-show-raw-insn"]:
-            samples.append((cpu, output_of(compiler.replace("gcc", "objdump"), "-d", *options, program)))
+            samples.append(
+                (cpu, output_of(compiler.replace("gcc", "objdump"), "-d", *options, "guest", cwd=program.parent))
+            )
         samples.append((cpu, output_of(compiler, "-S", "-O1", "-fno-pie", GUESTS / "reports/reloc.c", "-o-")))
     pieces = [
         each.encode() for each in ["", *"0f:;,#[]{}()<>=@.-!\n \\\"'é\0", "0x", "9" * 20, ".word ", ".rept 9\n", "pc"]

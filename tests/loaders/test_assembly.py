@@ -109,6 +109,8 @@ def test_what_keystone_alone_gets_wrong(text):
         ("mov r0, #0x1234", "arm926ej-s", "ldr"),
         ("ldr r0, [r1, #4096]", "cortex-a9", "operands|range"),
         ("ldr r0, far; .space 5000; far:", "cortex-a9", "operands|range"),
+        ("ldrd r20, [r1]", "cortex-a9", "not a register"),
+        ("vpaddb xmm1{<k6}, xmm2, xmm3", "nehalem", "braces"),
         ("b nowhere", "cortex-a9", "nothing defines"),
         ("add r0, r1, r99", "cortex-a9", "r99"),
         (".thumb; moveq r0, #1", "cortex-a9", "condition"),
