@@ -57,7 +57,7 @@ def qiling() -> list[str]:
     python = CACHE.parent / "qiling" / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "qiling"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "qiling"], check=True, capture_output=True)
     return [str(python), "-c"]
 
 

@@ -102,6 +102,11 @@ class Strategies:
         # Only the way out tells whether a frame has a fixed size, or needs its frame pointer.
         sp = self._architecture.sp
         confirmed = [out.registers[sp] for out in onward.proven]
+        if confirmed and inward.proven and not any(rule.registers[sp] in confirmed for rule in inward.proven):
+            # What looked like the prologue may be a jump table, and an earlier one may agree with the way out.
+            ways_in = (self._way_in(start, site) for start, _ in self._starts(site, registers))
+            if any(rule.registers[sp] in confirmed for way in ways_in for rule in way.proven + way.guesses):
+                return onward
         ranked = sorted(inward.proven, key=lambda rule: rule.registers[sp] not in confirmed)
         return Reading((*ranked, *onward.proven), inward.guesses + onward.guesses)
 
@@ -109,12 +114,15 @@ class Strategies:
         """What the first way in that leads to the site has saved."""
         guesses: tuple[Rule, ...] = ()
         for start, likely in self._starts(site, registers):
-            reading = self._remember(site, start, partial(self._analyst.from_start, start, site))
+            reading = self._way_in(start, site)
             if reading.proven:
                 return reading
             if likely:
                 guesses = reading.guesses
         return Reading(guesses=guesses)
+
+    def _way_in(self, start: int, site: Site) -> Reading:
+        return self._remember(site, start, partial(self._analyst.from_start, start, site))
 
     def _starts(self, site: Site, registers: Registers) -> Iterator[tuple[int, bool]]:
         """Code pointers to where the site's function may have been entered, and whether each is the likely one."""
