@@ -1,5 +1,7 @@
 """The `emusandbox` command. Each subcommand is a module here with a `command`, imported only when it is used."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -43,6 +45,8 @@ def _group() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # collecting during imports finds nothing, and takes a tenth of a short run
+    atexit.register(gc.freeze)  # nor is there any need at exit
     try:
         status = _group.main(prog_name="emusandbox", standalone_mode=False)
         sys.stdout.flush()

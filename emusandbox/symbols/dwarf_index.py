@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from struct import Struct
 from typing import Any, NamedTuple, cast
 
@@ -73,6 +74,12 @@ class _Shape(NamedTuple):
     steps: list[int | re.Pattern[bytes]] | None  # sizes and patterns; None for forms that only pyelftools knows
 
 
+@lru_cache(maxsize=4096)
+def _declaration(layout: Any, data: bytes) -> Any:
+    """Compilers emit the same few for every unit of every file."""
+    return layout.parse(data)
+
+
 class _Abbreviations:
     """A table that parses a declaration when it is first used."""
 
@@ -90,7 +97,7 @@ class _Abbreviations:
             self._unparsed[uleb128(found[1], 0)[0]] = found[2]
             self._position = found.end()
         if code not in self._parsed:
-            self._parsed[code] = AbbrevDecl(code, self._layout.parse(self._unparsed[code]))
+            self._parsed[code] = AbbrevDecl(code, _declaration(self._layout, self._unparsed[code]))
         return self._parsed[code]
 
 

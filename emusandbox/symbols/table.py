@@ -15,7 +15,7 @@ __all__ = ["SymbolTable"]
 
 _NOTYPE, _OBJECT, _FUNC, _IFUNC = 0, 1, 2, 10
 _LOCAL, _WEAK = 0, 2
-_SHN_ABS = 0xFFF1
+_SHN_ABS, _DOLLAR = 0xFFF1, ord("$")
 _ENCLOSING = 8  # how far back to look for a function that has others inside it, as hand-written ones do
 
 # Plain tuples, since a table can have a million: start, size, name offset, st_info, value.
@@ -125,23 +125,25 @@ class SymbolTable:
         # A code pointer may carry the instruction set in its low bit.
         mask = -2 if file.architecture and len(file.architecture.states) > 1 else -1
         index = _Index([], [], [], [])
+        (sized, labels, variables, marks), names_end, sections = index, len(names), len(bases)
         for name, value, size, info, section in (
             rows if file.pointer_size == 4 else map(itemgetter(0, 3, 4, 1, 2), rows)
         ):
             kind = info & 15
-            if not section or not 0 < name < len(names):
+            if not section or not 0 < name < names_end:
                 continue
-            if section < len(bases):
+            if section < sections:
                 value += bases[section]
-            elif section != _SHN_ABS and not size:
+            elif kind == _NOTYPE or (section != _SHN_ABS and not size):
                 continue
-            if kind in (_FUNC, _IFUNC):
-                (index.sized if size else index.labels).append((value & mask, size, name, info, value))
-            elif kind == _NOTYPE and section < len(in_code) and in_code[section]:
-                group = index.marks if names[name] == ord("$") else index.sized if size else index.labels
-                group.append((value & mask, size, name, info, value))
+            if kind == _NOTYPE:  # most are mapping symbols
+                if in_code[section]:
+                    group = marks if names[name] == _DOLLAR else sized if size else labels
+                    group.append((value & mask, size, name, info, value))
+            elif kind in (_FUNC, _IFUNC):
+                (sized if size else labels).append((value & mask, size, name, info, value))
             elif kind == _OBJECT and size:
-                index.variables.append((value, size, name, info, value))
+                variables.append((value, size, name, info, value))
         for group in index:
             group.sort(key=_START)
         return index
