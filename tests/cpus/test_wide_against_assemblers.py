@@ -26,7 +26,7 @@ A64_SYSTEM = re.compile(
 )
 X86_ODD = re.compile(
     r"[lt]zcnt|bnd|prefetch|cldemote|rdssp"  # they run as something older where they are lacking
-    r"|wbnoinvd|vm(read|write|ptr|clear|xon|mcall)|getsec|inv|mwait|monitor"  # for the kernel
+    r"|wbnoinvd|vm(read|write|ptr|clear|xon|mcall)|getsec|inv|mwait|monitor|xsetbv|ssbsy"  # for the kernel
     r"|^x(sto|cr|sh)|montmul|^a(add|and|x?or)|kl |key|ldtrk|cmp\w+xadd|^v\w+ne\w+2ps|vaes.*ymm|xsave(opt|s|c)|xrstors"
 )  # the rest came after every feature that we name
 

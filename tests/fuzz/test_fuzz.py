@@ -104,7 +104,11 @@ def test_system_call_arguments(build, fuzz):
     for compiler, cpu in TARGETS.items():
         numbers = {name: number for number, name in abi_of(find_core(cpu)).syscall_names.items()}
         flags = f"-O1 -static -nostdlib -fno-stack-protector -DREAD={numbers['read']} -DEXIT={numbers['exit']}"
-        served = [each for each in syscalls.everything().values() if each.name in numbers and each.support != "refused"]
+        served = [
+            each
+            for _, each in sorted(syscalls.everything().items())
+            if each.name in numbers and each.support != "refused"
+        ]
         guests.append((build("obeys.c", flags, compiler), cpu, numbers, served))
 
     def attempt(chance, _):
