@@ -21,7 +21,7 @@ from emusandbox.loaders.fit import default_core
 from emusandbox.loaders.host_files import map_file
 from emusandbox.loaders.notes import notes_in
 from emusandbox.loaders.targets import target_module
-from emusandbox.state import Module, Snapshot, ThreadState, Trap
+from emusandbox.state import Memory, Module, Snapshot, ThreadState, Trap
 
 __all__ = ["read_core"]
 
@@ -36,7 +36,7 @@ def read_core(
     root: Path | None = None,
     core: Core | str | None = None,
     *,
-    identify: Callable[[Architecture, dict[int, int]], Core | None] = lambda architecture, auxv: None,
+    identify: Callable[[Architecture, dict[int, int], Memory], Core | None] = lambda *_: None,
     warn: Callable[[str], None] = lambda message: None,
 ) -> Snapshot:
     """The process that a core file holds.
@@ -64,8 +64,11 @@ def read_core(
         cpu = find_core(core, architecture)
     elif extras:
         cpu = _recorded_core(extras, architecture)
+    elif nearest := identify(architecture, auxv, dump.memory):
+        cpu = nearest
+        warn(f"{name} does not name its CPU, so the {cpu.title} is assumed; pass --cpu if it was another")
     else:
-        cpu = identify(architecture, auxv) or default_core(data, program_name)
+        cpu = default_core(data, program_name)
     snapshot = Snapshot(
         core=cpu,
         memory=dump.memory,

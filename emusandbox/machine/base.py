@@ -18,6 +18,7 @@ __all__ = ["Context", "Hardware", "Machine"]
 
 _PAUSED = stops.Paused()
 _SPARES_KEPT = 8
+_SUPERVISOR_CALL = 2  # the engine's number for Arm's exception
 _LONGEST_INSTRUCTION = 16
 
 
@@ -256,9 +257,12 @@ class Machine(ABC):
     def _adapt(self, block: Block, code: memoryview) -> None:
         """Make a block do what this core does, where the engine would not."""
 
-    @abstractmethod
     def _interrupted(self, number: int) -> None:
-        """Inside the engine: serve a system call, or `_leave` for anything else."""
+        """Inside the engine: serve a system call, or leave for anything else."""
+        if number == _SUPERVISOR_CALL:
+            self._on_syscall()
+        else:
+            self._leave(number)
 
     @abstractmethod
     def _after_interrupt(self, number: int) -> Stop | None:

@@ -9,7 +9,7 @@ from emusandbox.report.types import Frame, Instruction, Region, Stack
 __all__ = ["add_code", "add_registers", "add_stack", "describe_frame", "describe_region", "own_frame"]
 
 _OUTERMOST_SHOWN = 8
-_ENCODING_UNITS = {"arm": 4, "thumb": 2, "aarch64": 4}  # disassemblers print these as numbers, and the rest as bytes
+_ENCODING_UNITS = {"arm": 4, "thumb": 2, "a64": 4}  # disassemblers print these as numbers, and the rest as bytes
 
 
 def describe_frame(frame: Frame) -> str:
@@ -25,9 +25,11 @@ def describe_frame(frame: Frame) -> str:
 
 
 def own_frame(stack: Stack) -> str | None:
-    """The innermost frame in words, if anything is known of it."""
-    frame = stack.frames[0] if stack.frames else None
-    return describe_frame(frame) if frame and (frame.function or frame.module) else None
+    """The innermost frame in words, if anything is known of it. If that has no source, also the first that has."""
+    if not stack.frames or not ((frame := stack.frames[0]).function or frame.module):
+        return None
+    source = next((each for each in stack.frames if each.line), frame)
+    return describe_frame(frame) + (f", under {describe_frame(source)}" if source is not frame else "")
 
 
 def describe_region(region: Region) -> str:
@@ -50,8 +52,9 @@ def add_stack(page: Page, stack: Stack, limit: int = 64, indent: str = "  ") -> 
             page.line(f"... {count_of(len(hidden), 'frame')}, which the JSON report has", indent, DIM)
         if fold := folds.get(index):
             cycle = ", ".join(each.function or hex(each.pc) for each in frames[fold.first : index + 1])
-            page.line(f"{cycle}, repeated {fold.repeats:,} times", f"{indent}... ", YELLOW)
-            folded += fold.length * (fold.repeats - 1)
+            words = f"{cycle}, repeated {fold.repeats:,} times" if cycle else f"{fold.repeats:,} frames left out"
+            page.line(words, f"{indent}... ", YELLOW)
+            folded += fold.length * (fold.repeats - 1) if cycle else fold.repeats
     if stack.stack_end == "entry":
         page.line("The stack is complete.", indent, DIM)
     else:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from emusandbox.report.page import BOLD, DIM, GREEN, RED, YELLOW, Page, count_of
 from emusandbox.report.sections import own_frame
-from emusandbox.report.text import ending
+from emusandbox.report.text import changed_registers, ending
 from emusandbox.report.types import Report
 
 __all__ = ["render_table"]
@@ -38,7 +38,8 @@ def render_table(reports: Sequence[Report], color: bool = False) -> str:
 
 
 def _result(report: Report) -> tuple[object, ...]:
-    return report.stdout, tuple(report.registers.items()), tuple(report.memory.items())
+    """What it computed, apart from where each core's kernel puts the stack."""
+    return report.stdout, tuple(changed_registers(report).items()), tuple(report.memory.values())
 
 
 def _reasons(report: Report) -> list[str]:

@@ -4,15 +4,17 @@ import shlex
 from collections.abc import Sequence
 from typing import TypeVar
 
+from emusandbox.cpus import ARCHITECTURES
 from emusandbox.report.page import BOLD, DIM, GREEN, RED, YELLOW, Page, count_of
 from emusandbox.report.sections import add_code, add_registers, add_stack, describe_region, own_frame
 from emusandbox.report.types import Change, Fault, Finding, Report
 
-__all__ = ["ending", "render"]
+__all__ = ["changed_registers", "ending", "render"]
 
 _Item = TypeVar("_Item")
 
 _ITEMS_SHOWN = 10  # of any list whose length the guest decides
+_PROGRAM_COUNTERS = {architecture.pc for architecture in ARCHITECTURES.values()}
 _SHORT_STACK = 16
 _LOOP_SHOWN = 40
 _BYTES_PER_ROW, _ROWS_SHOWN = 16, 32
@@ -56,6 +58,12 @@ def ending(report: Report) -> str:
         case _:
             words = report.outcome
     return words + (f", with {count_of(len(report.hazards), 'hazard')}" if report.hazards else "")
+
+
+def changed_registers(report: Report) -> dict[str, int]:
+    """Those that a snippet or a call changed, but for the program counter."""
+    before = report.initial_registers | {name: report.registers.get(name) for name in _PROGRAM_COUNTERS}
+    return {name: value for name, value in report.registers.items() if value != before.get(name, 0)}
 
 
 def _add_fault(page: Page, report: Report, fault: Fault) -> None:
@@ -116,8 +124,7 @@ def _add_other_threads(page: Page, report: Report) -> None:
 
 def _add_changes(page: Page, report: Report) -> None:
     """What a snippet or a call did."""
-    before = report.initial_registers
-    changed = {name: value for name, value in report.registers.items() if value != before.get(name, 0)}
+    before, changed = report.initial_registers, changed_registers(report)
     if changed and not report.fault:
         page.heading("Registers that changed")
         for name, value in changed.items():

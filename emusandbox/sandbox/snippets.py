@@ -59,6 +59,7 @@ class SnippetJob(Job):
         self.set_registers(thread.space)
         thread.space.labels |= {address: name for name, address in image.symbols.items() if name in image.functions}
         thread.space.labels |= image.undefined
+        thread.space.entries = [image.entry]
         end_at(session, thread, image.ends)
         for target, function in self.functions.items():
             if isinstance(target, str) and target not in image.symbols:

@@ -14,8 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from emusandbox.cpus import find_core
+from emusandbox.cpus import ARCHITECTURES, find_core
 from emusandbox.errors import InputError
+from emusandbox.linux.abi import core_for_auxv
 from emusandbox.loaders.core_file import read_core
 from emusandbox.loaders.elf import read_elf
 from emusandbox.loaders.host_files import read_in_root
@@ -225,3 +226,11 @@ def test_symlinks_resolve_inside_the_root(tmp_path):
         (tmp_path / link).symlink_to(target)
     assert read_in_root(str(tmp_path), "/lib/up") == b"guest"
     assert read_in_root(str(tmp_path), "/loop") is read_in_root(str(tmp_path), "/lib") is None
+
+
+@pytest.mark.parametrize(
+    ("platform", "hwcap", "name"),
+    [(b"v5l", 0x1D7, "arm926ej-s"), (b"v6l", 0x197, "arm1136j-s"), (b"v7l", 0x8B8D6, "cortex-a9")],
+)
+def test_a_boards_cpu_is_told_from_its_auxiliary_vector(platform, hwcap, name):
+    assert core_for_auxv(ARCHITECTURES["arm"], {15: 0x1000, 16: hwcap}, Pieces({0x1000: platform})).name == name

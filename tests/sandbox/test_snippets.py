@@ -91,3 +91,14 @@ def test_the_instruction_trace_shows_what_each_changed():
         ["mov", "r0,", "#5", "r0=0x5"],
         ["subs", "r1,", "r0,", "#5", "cpsr=0x60000010"],
     ]
+
+
+@pytest.mark.parametrize(("cpu", "code"), [("arm926ej-s", "ldr r0, [r0]"), ("cortex-a53", "ldr x0, [x0]")])
+def test_a_snippet_that_never_returns_still_has_a_whole_stack(cpu, code):
+    fault = emusandbox.Sandbox(cpu).snippet(f"nop; {code}; nop").fault
+    assert (len(fault.frames), fault.stack_end, fault.reliable) == (1, "entry", True)
+
+
+def test_cores_whose_stacks_lie_apart_give_the_same_result():
+    table = run_command("snippet", "--cpu", "cortex-a15,cortex-a53", "--asm", "mov r0, #3").stdout
+    assert "Passes on 2 of 2" in table and "differ" not in table

@@ -21,7 +21,7 @@ __all__ = ["Aarch64Machine"]
 
 _A53, _MAX = 1, 3  # uc_cpu_arm64
 _NZCV, _PSTATE, _SYSTEM_REGISTER, _FPCR, _FPSR = 3, 265, 290, 291, 292  # uc_arm64_reg
-_SYSCALL, _PREFETCH_ABORT, _DATA_ABORT, _BREAKPOINT = 2, 3, 4, 7
+_PREFETCH_ABORT, _DATA_ABORT, _BREAKPOINT = 3, 4, 7
 _ALIGNMENT_FAULT, _WAS_WRITE = 0x21, 1 << 6
 _SP, _PC, _WORD, _UNTAGGED = 31, 32, (1 << 64) - 1, (1 << 56) - 1
 _NUMBERS = {name: number for number, name in enumerate(ARCHITECTURES["aarch64"].registers[:33])}
@@ -222,12 +222,6 @@ class Aarch64Machine(Machine):
             self._cleaned[key] = contents
         elif self._cleaned.pop(key, None) == contents or cleans_by_itself(self.core):
             self.memory.flush_code(line, line + CACHE_LINE)
-
-    def _interrupted(self, number: int) -> None:
-        if number == _SYSCALL:
-            self._on_syscall()
-        else:
-            self._leave(number)
 
     def _after_interrupt(self, number: int) -> Stop | None:
         address = self._words[Aarch64State.FAULT_ADDRESS // 8]

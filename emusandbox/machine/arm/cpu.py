@@ -22,7 +22,7 @@ __all__ = ["MODELS", "ArmMachine"]
 # The engine's model for each level, newest first (uc_cpu_arm). It may have more than the core: the gate sees to that.
 MODELS = {"v8": 33, "v6t2": 17, "v6k": 5, "v6": 3, "v5t": 0, "v4t": 18}
 
-_SYSCALL, _PREFETCH_ABORT, _DATA_ABORT, _BREAKPOINT = 2, 3, 4, 7
+_PREFETCH_ABORT, _DATA_ABORT, _BREAKPOINT = 3, 4, 7
 _ALIGNMENT_FAULT, _FAULT_KIND, _WAS_WRITE = 1, 0x40F, 1 << 6
 _MMU_ON, _EXTENDED_TABLES, _CP15_BARRIERS, _USER_WAITS = 1, 1 << 23, 1 << 5, 5 << 16  # SCTLR
 _THUMB_BLOCK = 1 << 8
@@ -204,12 +204,6 @@ class ArmMachine(Machine):
                 self.general[word >> 12 & 15] = _COUNTER_HERTZ if _matches(word, _FREQUENCY) else self.thread_pointer
         self._registers.advance(length)
         return None
-
-    def _interrupted(self, number: int) -> None:
-        if number == _SYSCALL:
-            self._on_syscall()
-        else:
-            self._leave(number)
 
     def _after_interrupt(self, number: int) -> Stop | None:
         address = self._words[ArmState.FAULT_ADDRESS // 4]
