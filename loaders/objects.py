@@ -15,6 +15,7 @@ __all__ = ["link", "relocation_name"]
 
 _BASE, _LARGEST = 0x400000, 1 << 30
 _WRITE, _ALLOC, _CODE, _TLS, _COMPRESSED = 1, 2, 4, 0x400, 0x800
+_RELOCATIONS = "SHT_REL", "SHT_RELA"
 _ROOM_PER_RELOCATION = 16  # for its veneer, or its words in the GOT
 _CONTROL_BLOCK = 64  # bytes at the thread pointer, where code may look for a canary
 
@@ -57,7 +58,7 @@ class _Linker:
         self._target = target_module(elf.architecture, "relocations")
         self._file, self._copy = open_elf(elf.data, name), bytearray(elf.data)
         self._sections = list(self._file.iter_sections())
-        self._tables = [each for each in self._sections if each["sh_type"] in ("SHT_REL", "SHT_RELA")]
+        self._tables = [each for each in self._sections if each["sh_type"] in _RELOCATIONS]
         symbols = next((each for each in self._sections if each["sh_type"] == "SHT_SYMTAB"), None)
         self._symbol_table, self._symbols = symbols, list(symbols.iter_symbols()) if symbols else []  # type: ignore[attr-defined]
         self._addresses: dict[int, int] = {}  # of sections
@@ -176,7 +177,7 @@ class _Linker:
         pack_into("<H", self._copy, 16, 2)
         for index, (position, section) in enumerate(zip(self._elf.section_headers, self._sections, strict=True)):
             pack_into(word, self._copy, position + 8 + self._word, self._addresses.get(index, 0))
-            if section in self._tables or section["sh_flags"] & _COMPRESSED:
+            if section["sh_type"] in _RELOCATIONS or section["sh_flags"] & _COMPRESSED:
                 pack_into("<2I", self._copy, position, 0, 0)
         for index, value in enumerate(values):
             if self._symbol_table and self._symbols[index]["st_shndx"] != "SHN_UNDEF":

@@ -82,7 +82,7 @@ def _hex_bytes(tokens: list[str], name: str) -> bytes:
 def _word_bytes(tokens: list[str], core: Core, thumb: bool, name: str) -> bytes:
     if core.architecture.link is None:
         raise InputError(f"{core.architecture.name} has no instruction words; give the code as bytes, with --hex")
-    code = b""
+    code = bytearray()
     for token in tokens:
         if not (found := re.fullmatch(rf"(?i)(?:0x)?([\da-f]{{8}}{'|[0-9a-f]{4}' * thumb})", token)):
             raise InputError(
@@ -92,7 +92,7 @@ def _word_bytes(tokens: list[str], core: Core, thumb: bool, name: str) -> bytes:
         if thumb and len(digits) == 8 and int(digits[:2], 16) < 0xE8:
             raise InputError(f"{name}: {token} is no Thumb instruction; if it is a word of memory, give its two halves")
         code += b"".join(bytes.fromhex(unit)[::-1] for unit in (re.findall("....", digits) if thumb else [digits]))
-    return code
+    return bytes(code)
 
 
 def _start(core: Core, thumb: bool | None, at: int | None) -> tuple[int, str]:

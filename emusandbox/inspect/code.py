@@ -22,7 +22,7 @@ class Run(NamedTuple):
 
 
 def runs_of(binary: Binary, architecture: Architecture, section: SectionHeader) -> Iterator[Run]:
-    code, marks = bytes(binary.file.contents(section)), binary.tables[0].marks() if binary.tables else []
+    code, marks = bytes(binary.file.contents(section)), binary.tables[0].marks if binary.tables else []
     marks = marks[bisect_right(marks, (section.address, "")) : bisect_right(marks, (section.address + len(code), ""))]
     scanning = import_module(f"emusandbox.cpus.{architecture.name.replace('-', '_')}.scanning")
     stretches = [(address - section.address, state) for address, state in marks] or scanning.stretches(code)

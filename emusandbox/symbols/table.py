@@ -92,6 +92,7 @@ class SymbolTable:
             self._state(marks[position - 1]) if position and section and section.holds(marks[position - 1][0]) else None
         )
 
+    @cached_property
     def marks(self) -> list[tuple[int, str]]:
         """Each address where an instruction set, or "data", begins."""
         return [(mark[0], self._state(mark)) for mark in self._index.marks]

@@ -64,7 +64,7 @@ def encoder_for(core: Core, state: str) -> Encoder:
     return encoder
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)  # each pass over a source asks again
 def keystone(target: str, mode: str, preamble: str, text: str, address: int = 0) -> bytes:
     """The bytes for some instructions, which have no symbol, comment or directive among them."""
     if _FORBIDDEN.search(text.replace("\n", " ")):
