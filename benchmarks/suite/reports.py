@@ -8,15 +8,9 @@ import time
 from pathlib import Path
 
 import emusandbox
-from suite.measure import COMPILERS, OURS, QEMU, SCRATCH, WORKLOADS, Timing, build, side_by_side
+from suite.measure import COMPILERS, OURS, QEMU, ROUNDS, SCRATCH, WORKLOADS, Timing, build, side_by_side
 from suite.programs import Rows
 from support.sysroots import sysroot
-
-_SCENARIO = """emusandbox_scenario = 1
-cores = ["arm926ej-s"]
-snippet = "mov r0, #{number}; mrc p15, 0, r1, c13, c0, 3"
-expect = {{ feature = "tpidruro" }}
-"""
 
 
 def _gdb(guest: Path) -> list[object]:
@@ -33,7 +27,7 @@ def _command(guest: Path) -> list[object]:
 
 
 def _race(guest: Path, *others: object) -> list[Timing]:
-    timings = side_by_side(_gdb(guest), _command(guest), *others, agree=False)
+    timings = side_by_side(_gdb(guest), _command(guest), *others, rounds=4 * ROUNDS, agree=False)
     assert all(b"main" in each.output and b"crash.c" in each.output for each in timings), timings
     return timings
 
@@ -58,7 +52,11 @@ def faults() -> Rows:
             f"{gdb / again:.0f}x for a file seen before"
         ),
     )
-    yield "The same from a cold command line", f"{cold / gdb:.2f}x their time"
+    cold_ratio = cold / gdb
+    imports = [sys.executable, "-c", "import capstone, click, elftools.elf.elffile, msgspec"]
+    gdb, floor = (each.seconds for each in side_by_side(_gdb(guest), imports, rounds=4 * ROUNDS, agree=False))
+    libraries = f"starting Python and importing the four libraries alone takes {floor / gdb:.2f}x"
+    yield "The same from a cold command line", f"{cold_ratio:.2f}x their time; {libraries}"
 
 
 def debug_info() -> Rows:
@@ -84,19 +82,28 @@ def debug_info() -> Rows:
 
 
 def scenarios() -> Rows:
-    def suite(count: int, *options: str) -> list[object]:
-        (directory := SCRATCH / f"suite{count}").mkdir(exist_ok=True)
+    program = build("crash", "armhf", "-O1 -g -static")
+    bodies = {
+        "snippets": 'snippet = "mov r0, #{number}; udiv r0, r0, r0"\nexpect.feature = "idiv"',
+        "programs": f'program = "{program}"\nenv.NUMBER = "{{number}}"\nexpect.kind = "bad-address"',
+    }
+
+    def suite(kind: str, count: int, *options: str) -> list[object]:
+        (directory := SCRATCH / f"{kind}{count}").mkdir(exist_ok=True)
         for number in range(count):
-            (directory / f"case{number}.toml").write_text(_SCENARIO.format(number=number % 256))
+            text = f'emusandbox_scenario = 1\ncores = ["cortex-a9"]\n{bodies[kind].format(number=number % 256)}\n'
+            (directory / f"case{number}.toml").write_text(text)
         return [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", directory, *options]
 
-    small, one, two = side_by_side(suite(100), suite(1000), suite(1000, "-n2"), rounds=3, agree=False)
-    assert b"1000 passed" in one.output and b"1000 passed" in two.output
-    memory = f"{one.megabytes:.0f} MB, against {small.megabytes:.0f} MB for 100"
-    yield (
-        "1,000 faulting scenarios under pytest",
-        f"{one.seconds:.1f} s in {memory}; {one.seconds / two.seconds:.2f}x as fast with two workers",
-    )
+    for kind in bodies:
+        suites = suite(kind, 100), suite(kind, 1000), suite(kind, 1000, "-n2")
+        small, one, two = side_by_side(*suites, rounds=3, agree=False)
+        assert b"1000 passed" in one.output and b"1000 passed" in two.output
+        memory = f"{one.megabytes:.0f} MB, against {small.megabytes:.0f} MB for 100"
+        yield (
+            f"1,000 scenarios of faulting {kind} under pytest",
+            f"{one.seconds:.1f} s in {memory}; {one.seconds / two.seconds:.2f}x as fast with two workers",
+        )
 
 
 def inspect() -> Rows:

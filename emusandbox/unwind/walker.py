@@ -9,7 +9,7 @@ from emusandbox.unwind.code import Code
 from emusandbox.unwind.folding import fold
 from emusandbox.unwind.frames import End, Frame, Site, Walk
 from emusandbox.unwind.recursion import Shortcuts
-from emusandbox.unwind.rules import Registers, Rule, apply
+from emusandbox.unwind.rules import Registers, Rule, Value, apply
 from emusandbox.unwind.strategies import Strategies
 from emusandbox.unwind.trail import Trail
 
@@ -86,6 +86,8 @@ class _Walker:
         architecture = self._architecture
         if rule.registers[architecture.pc] is None:
             return "entry"
+        if rule.registers[architecture.pc] == Value(architecture.pc):  # a damaged table
+            return "no-progress"
         caller = apply(rule, registers, self._snapshot)
         if architecture.pc not in caller or architecture.sp not in caller:
             return "no-unwind-info" if self._snapshot.mapping_at(registers[architecture.sp]) else "unreadable-stack"

@@ -98,3 +98,9 @@ def test_a_core_file_gives_the_same_stack_to_us_and_to_gdb(build, compiler, tmp_
     assert all(f"{frame.pc:x}  {frame.function or '?'}" in done.stdout for frame in live.fault.frames)
     shown = output_of("gdb-multiarch", "-nx", "-batch", program, core, "-ex=thread apply all bt")
     assert re.search(r"(?s)#0 .*crash.*#1 .*inner.*outer.*worker", shown) and "LWP 100" in shown
+
+
+def test_a_table_that_makes_a_function_its_own_caller_is_not_believed(build):
+    source = """void crash(void) { *(volatile int *)8 = 1; }
+    int main(void) { asm(".cfi_same_value rip"); crash(); return 1; }"""
+    assert names(emusandbox.run(build(source, "-static", NATIVE)).fault).startswith("crash main __libc_start")
