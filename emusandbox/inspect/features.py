@@ -12,7 +12,7 @@ from emusandbox.symbols.binary import Binary
 
 __all__ = ["uses_of"]
 
-_FUNCTIONS_KEPT, _WORDS_KEPT, _NEIGHBOURS = 100, 1 << 19, 4
+_FUNCTIONS_KEPT, _WORDS_KEPT, _NEIGHBOURS = 100, 1 << 18, 4
 # Runtime libraries test for a feature before they come here.
 _GUARDED_FUNCTION = re.compile(
     r"__aarch64_\w+|__gnu_Unwind_(Save|Restore)_\w+|_*(sig)?(set|long)jmp(_chk)?|_dl_runtime_\w+|\w*_elision"

@@ -29,7 +29,7 @@ class _Index(NamedTuple):
     sized: list[_Entry]
     labels: list[_Entry]
     variables: list[_Entry]
-    marks: list[_Entry]  # the mapping symbols: $a, $t, $x and $d
+    marks: list[int]  # the mapping symbols $a, $t, $x and $d, which are most: the address, then the name's offset
 
 
 class SymbolTable:
@@ -87,15 +87,14 @@ class SymbolTable:
 
     def state_at(self, address: int) -> str | None:
         marks, section = self._index.marks, self._code_section(address)
-        position = bisect_right(marks, address, key=_START)
-        return (
-            self._state(marks[position - 1]) if position and section and section.holds(marks[position - 1][0]) else None
-        )
+        position = bisect_left(marks, address + 1 << 32)
+        inside = position and section and section.holds(marks[position - 1] >> 32)
+        return self._state(marks[position - 1]) if inside else None
 
     @cached_property
     def marks(self) -> list[tuple[int, str]]:
         """Each address where an instruction set, or "data", begins."""
-        return [(mark[0], self._state(mark)) for mark in self._index.marks]
+        return [(mark >> 32, self._state(mark)) for mark in self._index.marks]
 
     def lookup(self, symbol: str) -> int | None:
         """A symbol's value. A global one wins over a local one."""
@@ -137,16 +136,17 @@ class SymbolTable:
                 value += bases[section]
             elif kind == _NOTYPE or (section != _SHN_ABS and not size):
                 continue
-            if kind == _NOTYPE:  # most are mapping symbols
-                if in_code[section]:
-                    group = marks if names[name] == _DOLLAR else sized if size else labels
-                    group.append((value & mask, size, name, info, value))
-            elif kind in (_FUNC, _IFUNC):
+            if kind == _NOTYPE and not in_code[section]:
+                continue
+            if kind == _NOTYPE and names[name] == _DOLLAR:
+                marks.append((value & mask) << 32 | name)
+            elif kind in (_FUNC, _IFUNC, _NOTYPE):
                 (sized if size else labels).append((value & mask, size, name, info, value))
             elif kind == _OBJECT and size:
                 variables.append((value, size, name, info, value))
-        for group in index:
+        for group in sized, labels, variables:
             group.sort(key=_START)
+        marks.sort(key=lambda mark: mark >> 32)  # of two at one address, the later in the table holds
         return index
 
     def _function(self, start: int, size: int, sized: bool) -> Function:
@@ -173,8 +173,8 @@ class SymbolTable:
             while (position := names.find(text, position + 1)) >= 0:
                 yield position
 
-    def _state(self, mark: _Entry) -> str:
-        letter = self._name(mark[2])[1:2]
+    def _state(self, mark: int) -> str:
+        letter = self._name(mark & 0xFFFFFFFF)[1:2]
         states = self._file.architecture.states if self._file.architecture else ("code",)
         return next((state for state in ("data", *states) if state[0] == letter), states[0])
 

@@ -1,7 +1,7 @@
 """Making the engine's nearest model behave as a given 32-bit ARM core."""
 
 import ctypes
-from functools import cache
+from functools import cache, cached_property
 
 from emusandbox.cpus import Core
 from emusandbox.cpus.arm.access import Transfer, decode_transfer, required_alignment
@@ -71,6 +71,10 @@ class ArmMachine(Machine):
         self._emulated = _emulated(core)
         # Every access is translated to demand alignment. These instructions met an unaligned address, and may.
         self._relaxed: dict[int, bytes] = {}
+
+    @cached_property
+    def _thumb_patterns(self) -> Patterns:
+        return _of_interest(self.core, "thumb")
 
     @property
     def pc(self) -> int:
@@ -155,7 +159,7 @@ class ArmMachine(Machine):
 
     def _adapt(self, block: Block, code: memoryview) -> None:
         if block.flags & _THUMB_BLOCK:
-            state, offsets = "thumb", _of_interest(self.core, "thumb").in_thumb(code)
+            state, offsets = "thumb", self._thumb_patterns.in_thumb(code)
         else:
             state, offsets = "arm", self._arm_patterns.in_words(code)
             if block.address & 2:
