@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Literal, get_args
 
-from emusandbox.cpus import Core
+from emusandbox.cpus import ARCHITECTURES, Architecture, Core
 from emusandbox.errors import InputError
 from emusandbox.loaders.elf import ELF_MAGIC
 from emusandbox.loaders.image import Chunk, Image
 from emusandbox.state import EXECUTE, PAGE_SIZE, READ, WRITE, page_ceiling, page_floor
 
-__all__ = ["FILLERS", "Form", "load_snippet", "snippet_source"]
+__all__ = ["FILLERS", "Form", "architecture_of", "load_snippet", "snippet_source"]
 
 Form = Literal["auto", "asm", "hex", "words", "raw"]
 
@@ -24,6 +24,18 @@ _TERMINATORS = {"arm": b"\0\0\0\xef", "thumb": b"\0\xdf", "a64": b"\1\0\0\xd4", 
 _SEPARATORS = re.compile(r"(?m)^(?:[ \t]*>)+|[\s,;{}\[\]\"']+|(?=\\x)")
 _SPACES = dict.fromkeys((0xA0, 0x2007, 0x202F), " ") | dict.fromkeys((0x200B, 0xFEFF))
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+# An operand that only one architecture has, straight after a mnemonic.
+_OWN_REGISTERS = {
+    "arm": re.compile(r"[a-z\d][ \t]+\{?r[0-7][,}!]"),
+    "aarch64": re.compile(r"[a-z][ \t]+[xw]\d\d?,"),
+    "x86-64": re.compile(r"[a-z][ \t]+(?:\$\w+, ?)?%?(?:[re](?:[abcd]x|[sd]i|[sb]p)|xmm\d)\b"),
+}
+
+
+def architecture_of(code: str | bytes | bytearray) -> Architecture | None:
+    """What some text is written for, if its registers leave no doubt."""
+    names = [name for name, own in _OWN_REGISTERS.items() if own.search(code)] if isinstance(code, str) else []
+    return ARCHITECTURES[names[0]] if len(names) == 1 else None
 
 
 def snippet_source(data: bytes, name: str) -> str | bytes:

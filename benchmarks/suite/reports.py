@@ -104,6 +104,14 @@ def scenarios() -> Rows:
             f"1,000 scenarios of faulting {kind} under pytest",
             f"{one.seconds:.1f} s in {memory}; {one.seconds / two.seconds:.2f}x as fast with two workers",
         )
+    spin = "import pytest\n@pytest.mark.parametrize('n', range(1000))\ndef test(n): assert sum(range(600_000))\n"
+    (SCRATCH / "test_spin.py").write_text(spin)
+    plain = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "test_spin.py"]
+    one, two = side_by_side(plain, [*plain, "-n2"], rounds=3, agree=False)
+    yield (
+        "For comparison, 1,000 tests that only compute",
+        f"{one.seconds:.1f} s; {one.seconds / two.seconds:.2f}x as fast with two workers",
+    )
 
 
 def inspect() -> Rows:

@@ -117,11 +117,12 @@ def undefined_instruction(scene: Scene) -> Diagnosis | None:
             advice="Compilers emit it for __builtin_trap, for a failed check, and on a path that they proved to have "
             "undefined behaviour. Look at what led to it.",
         )
-    if _verdict(scene) == "runs":  # a board's core file, read with another core's model
+    if _verdict(scene) == "runs":
         return Diagnosis(
-            "signal",
-            f"{scene.subject} raised SIGILL, although the {scene.core.title} has it",
-            advice="If the program ran on another core, name that one with --cpu.",
+            "undefined-instruction",
+            f"{scene.subject} raised SIGILL, although the {scene.core.title} has such an instruction",
+            ["Its registers or its spare bits may make it unpredictable, and a core is then free to refuse it."],
+            "Look for a jump into data, or for a bad encoding in generated code. With a core file, check --cpu.",
         )
     return Diagnosis(
         "undefined-instruction",

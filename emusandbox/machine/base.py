@@ -360,6 +360,10 @@ class Machine(ABC):
     def _refusal(self) -> Stop:
         """What it means that the engine will not run the instruction at the pc."""
         code, state = self.code_at(self.pc), self.state
-        if self._isa.verdict(self.core, code, state) == "runs":
+        if self._isa.verdict(self.core, code, state) == "runs" and not self._is_malformed(code):
             return stops.Unsupported(f"the {self.core.title} has this instruction, but the engine cannot run it")
         return stops.Undefined(code[: self._isa.length(code, state)])
+
+    def _is_malformed(self, code: bytes) -> bool:
+        """Whether the engine is right to refuse what disassembles as one of the core's instructions."""
+        return False

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self, Unpack
 
-from emusandbox.cpus import Core, find_core
-from emusandbox.loaders.snippet import Form, load_snippet
+from emusandbox.cpus import ARCHITECTURES, Core, find_core
+from emusandbox.loaders.snippet import Form, architecture_of, load_snippet
 from emusandbox.report import Report
 from emusandbox.sandbox.bench import Bench
 from emusandbox.sandbox.hooks import Hook
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Sandbox", "run"]
 
-_SNIPPET_CORE = "cortex-a15"  # the 32-bit core that runs the most
+_SNIPPET_CORES = {"arm": "cortex-a15", "aarch64": "cortex-a76", "x86-64": "nehalem"}  # those that run the most
 
 
 class Sandbox:
@@ -68,7 +68,9 @@ class Sandbox:
         **options: Unpack[Keywords],
     ) -> Report:
         """The report of running raw code: bytes, assembly, or a listing from objdump or gdb."""
-        core = find_core(self._spec or _SNIPPET_CORE, "arm") if thumb or not self.core else self.core
+        core, wanted = self.core, ARCHITECTURES["arm"] if thumb else architecture_of(code)
+        if core is None or wanted not in (None, core.architecture):
+            core = find_core(self._spec or _SNIPPET_CORES[wanted.name if wanted else "arm"], wanted)
         supplied = [each for each in functions if isinstance(each, str)] if functions else ()
         image = load_snippet(code, core, form, thumb, at, entry, name, supplied)
         job = SnippetJob(core, image, registers or {}, memory or {}, functions or {})

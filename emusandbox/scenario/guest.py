@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 import emusandbox
-from emusandbox.cpus import ARCHITECTURES, Architecture, Core, all_cores, find_core
+from emusandbox.cpus import ARCHITECTURES, Architecture, Core, all_cores, architectures_of, find_core
 from emusandbox.errors import InputError
 from emusandbox.loaders.elf import read_elf
 from emusandbox.loaders.host_files import read_program
@@ -96,11 +96,11 @@ class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
 
     def cores_for(self, specs: Sequence[str]) -> list[Core]:
         """The cores that some names stand for, where "all" is every core of the guest's architecture."""
-        architecture = self._architecture()
+        architecture = self._architecture() or _common_architecture(specs)
         cores: list[Core] = []
         for spec in specs:
             everything = spec.lower() == "all"
-            cores += all_cores(architecture or ARCHITECTURES["arm"]) if everything else [find_core(spec, architecture)]
+            cores += all_cores(architecture) if everything else [find_core(spec, architecture)]
         return list(dict.fromkeys(cores))
 
     def run(self, core: Core | None, /, **extra: Any) -> Report:
@@ -149,7 +149,15 @@ class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
         path = self.program or self.call
         if path:
             return read_elf(read_program(path, self.root), path).architecture
-        return ARCHITECTURES["arm"] if self.thumb else None
+        from emusandbox.loaders.snippet import architecture_of
+
+        return ARCHITECTURES["arm"] if self.thumb else architecture_of(self.snippet or "")
+
+
+def _common_architecture(specs: Sequence[str]) -> Architecture:
+    """The same bytes must not be taken for one instruction set on one core, and for another on the next."""
+    first, *others = [[ARCHITECTURES["arm"]] if spec.lower() == "all" else architectures_of(spec) for spec in specs]
+    return next((each for each in first if all(each in other for other in others)), first[0])
 
 
 def _place(text: str) -> str | int:

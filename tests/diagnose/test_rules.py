@@ -96,3 +96,9 @@ def test_a_hang_shows_its_loop():
     report = emusandbox.run(BUNDLED / "faults/loop", cpu="cortex-a9", budget=100_000)
     assert set(report.fault.hang.functions) == {"poll_ready", "schedule"}
     assert "poll_ready:" in report.text() and "memory was not growing" in report.text()
+
+
+def test_an_unpredictable_encoding_is_the_guests_fault_and_a_lack_of_the_engines_is_not():
+    fault = snippet(".inst 0xe1575ec3").fault  # a cmp whose unused destination is not zero
+    assert fault.kind == "undefined-instruction" and "unpredictable" in words_of(fault)
+    assert snippet(".inst 0xee300900", "cortex-a76:arm").outcome == "unsupported"  # vadd.f16

@@ -102,3 +102,23 @@ def test_a_snippet_that_never_returns_still_has_a_whole_stack(cpu, code):
 def test_cores_whose_stacks_lie_apart_give_the_same_result():
     table = run_command("snippet", "--cpu", "cortex-a15,cortex-a53", "--asm", "mov r0, #3").stdout
     assert "Passes on 2 of 2" in table and "differ" not in table
+
+
+@pytest.mark.parametrize(
+    ("cpu", "code", "architecture"),
+    [
+        (None, "mov x0, #3", "aarch64"),
+        (None, "mov $3, %eax", "x86-64"),
+        (None, "nop", "arm"),
+        ("cortex-a53", "mov r0, #3", "arm"),
+        ("cortex-a53", "nop", "aarch64"),
+    ],
+)
+def test_the_registers_tell_the_architecture(cpu, code, architecture):
+    assert emusandbox.Sandbox(cpu).snippet(code).architecture == architecture
+
+
+def test_a_listing_is_not_run_as_another_architectures():
+    with pytest.raises(emusandbox.Error, match="runs arm code, not aarch64"):
+        emusandbox.Sandbox("cortex-a9").snippet("400: d2800060  mov x0, #0x3")
+    assert "Passes on 2 of 2" in run_command("snippet", "--cpu", "cortex-a53,cortex-a9", "--words", "e3a00003").stdout

@@ -21,6 +21,15 @@ __all__ = ["MODELS", "ArmMachine"]
 
 # The engine's model for each level, newest first (uc_cpu_arm). It may have more than the core: the gate sees to that.
 MODELS = {"v8": 33, "v6t2": 17, "v6k": 5, "v6": 3, "v5t": 0, "v4t": 18}
+# The features of which each model runs every well-formed instruction.
+_COMPLETE = {
+    "v8": "v8 neon vfp4 crc aes sha2 rdm dotprod",
+    "v6t2": "v7 mp idiv vfp4 neon swp",
+    "v6k": "v6k vfp2 swp",
+    "v6": "v6 vfp2 swp",
+    "v5t": "v5tej vfp2 swp",
+    "v4t": "v4t swp",
+}
 
 _PREFETCH_ABORT, _DATA_ABORT, _BREAKPOINT = 3, 4, 7
 _ALIGNMENT_FAULT, _FAULT_KIND, _WAS_WRITE = 1, 0x40F, 1 << 6
@@ -32,6 +41,7 @@ _COUNTER_HERTZ = 24_000_000
 # Encodings that need attention although the core has them, as (mask, value). Thumb's first halfword is the high one.
 _WAITS = {"arm": [(0x0FFF00FC, 0x03200000)], "thumb": [(0xFFCF0000, 0xBF000000), (0xFFFFFFFC, 0xF3AF8000)]}
 _NEON_ACCESSES = {"arm": [(0xFF100000, 0xF4000000)], "thumb": [(0xFF100000, 0xF9000000)]}
+_SYSTEM_COPROCESSOR = 0x0C000E00, 0x0C000E00
 _DOUBLEWORD = 0x0E1000D0, 0x000000D0
 _COUNTER, _FREQUENCY = (0x0FF00FFF, 0x0C500F1E), (0x0FFF0FFF, 0x0E1E0F10)
 _READ_ONLY_THREAD_ID = 0x0FFF0FFF, 0x0E1D0F70
@@ -236,6 +246,12 @@ class ArmMachine(Machine):
         self._relaxed[self.pc] = code
         self.memory.forget_code(self.pc, self.pc + 1)
         return None
+
+    def _is_malformed(self, code: bytes) -> bool:
+        """Disassemblers overlook the bits and the registers that make an encoding unpredictable."""
+        listed = next(features for level, features in _COMPLETE.items() if self.core.has(level))
+        known = self._isa.needs(code, self.state) <= self.core.architecture.features.implied(listed.split())
+        return known and not _matches(word_of(code, self.state), _SYSTEM_COPROCESSOR)
 
     def _transfer(self, code: bytes) -> Transfer | None:
         return decode_transfer(code, self.state, self.general, carry=bool(self.get("cpsr") >> 29 & 1))

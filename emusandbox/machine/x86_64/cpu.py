@@ -36,6 +36,8 @@ _SUSPECT = re.compile(
 _STARTS_SUSPECT = re.compile(
     rb"(?s)[\x26\x2e\x36\x3e\x40-\x4f\x64-\x67\xf0\xf2\xf3]*+(?:" + _SUSPECT.pattern[4:] + b")"
 )
+# A misplaced LOCK, a move to CS, and what works only in other modes: RSM, GETSEC and the VMX instructions.
+_NEVER_VALID = re.compile(rb"[\x26\x2e\x36\x3e\x40-\x4f\x64-\x67\xf2\xf3]*+(?:\xf0|\x8e|\x0f[\x37\x78\x79\xaa\xc7])")
 
 
 def _page_flags(protection: int) -> int:
@@ -142,6 +144,9 @@ class X86Machine(Machine):
 
     def _miscounts(self, opcode: Opcode) -> bool:
         return self._counts_zeros and opcode[:2] == ("f3", "0f") and opcode.byte in (0xBC, 0xBD)
+
+    def _is_malformed(self, code: bytes) -> bool:
+        return bool(_NEVER_VALID.match(code))
 
     def _after_trap(self) -> Stop | None:
         code, general = self.code_at(self.pc), self.general
