@@ -3,7 +3,18 @@
 A message is one line that names the cause and, where there is one, the remedy.
 """
 
-__all__ = ["CorruptFileError", "Error", "HostError", "InputError", "UnknownFormatError", "UnsupportedFileError"]
+import os
+import sys
+
+__all__ = [
+    "CorruptFileError",
+    "Error",
+    "HostError",
+    "InputError",
+    "UnknownFormatError",
+    "UnsupportedFileError",
+    "check_host",
+]
 
 
 class Error(Exception):
@@ -28,3 +39,9 @@ class CorruptFileError(InputError):
 
 class UnsupportedFileError(InputError):
     """A file is sound, but uses something that we do not handle."""
+
+
+def check_host() -> None:
+    """Refuse another host before anything is imported that it lacks."""
+    if sys.platform != "linux" or os.uname().machine != "x86_64":
+        raise HostError("emusandbox runs on x86-64 Linux only; use a container or a virtual machine")

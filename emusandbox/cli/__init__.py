@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from emusandbox.errors import Error
+from emusandbox.errors import Error, check_host
 from emusandbox.report.page import printable
 from emusandbox.report.types import ERROR_STATUS
 
@@ -48,6 +48,7 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)  # collecting during imports finds nothing, and takes a tenth of a short run
     atexit.register(gc.freeze)  # nor is there any need at exit
     try:
+        check_host()
         status = _group.main(prog_name="emusandbox", standalone_mode=False)
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:

@@ -77,7 +77,7 @@ class Sandbox:
         settings = Options(**options) if options else None
         plain = settings is None or not (settings.trace or settings.alters_guest)
         report = self._bench.attempt(job, settings.budget if settings else None) if plain else None
-        return report or investigate(job, settings or Options())
+        return report or job.without_padding(investigate(job, settings or Options()))
 
     def call(
         self,

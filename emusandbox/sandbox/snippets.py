@@ -74,6 +74,16 @@ class SnippetJob(Job):
         if self.image.chunks[0].address < PAGE_SIZE:
             report.notes.append("The code lies in the first page, so reading through a null pointer does not fault.")
 
+    def without_padding(self, report: Report) -> Report:
+        """The report, listing none of the code that we put around the snippet's own."""
+        extents, ends = self.image.extents, self.image.ends
+        for fault in filter(None, (report.fault, report.final, *report.handled, *report.children)):
+            if any(fault.pc in extent for extent in extents):
+                end = min((each for each in ends if each > fault.pc), default=1 << 64)
+                listed = (each for each in fault.disassembly if each.address < end)
+                fault.disassembly = [each for each in listed if any(each.address in extent for extent in extents)]
+        return report
+
     def map(self, space: Space) -> None:
         memory = space.machine.memory
         code = [

@@ -3,6 +3,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -148,3 +149,9 @@ def test_saving_overwrites_only_when_asked(tmp_path):
     path.write_text(path.read_text().replace("e2800001", "e2800002"))
     done = run_command("test", path)
     assert done.returncode == 1 and "r0 is 0x2b, not 0x2a" in done.stdout
+
+
+def test_another_host_is_refused():
+    code = "import sys, emusandbox.cli; sys.platform = 'darwin'; sys.argv[1:] = ['demo']; emusandbox.cli.main()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 125 and "x86-64 Linux only" in done.stderr

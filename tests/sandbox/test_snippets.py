@@ -97,6 +97,7 @@ def test_the_instruction_trace_shows_what_each_changed():
 def test_a_snippet_that_never_returns_still_has_a_whole_stack(cpu, code):
     fault = emusandbox.Sandbox(cpu).snippet(f"nop; {code}; nop").fault
     assert (len(fault.frames), fault.stack_end, fault.reliable) == (1, "entry", True)
+    assert len(fault.disassembly) == 3
 
 
 def test_cores_whose_stacks_lie_apart_give_the_same_result():

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 from functools import cache
 from importlib.util import find_spec
 from itertools import count, takewhile
@@ -22,8 +21,8 @@ host_words = host_bytes.cast("Q")
 
 @cache
 def _library() -> ctypes.PyDLL:
-    if sys.platform != "linux" or os.uname().machine != "x86_64" or not hasattr(ctypes.CDLL(None), "dlmopen"):
-        raise HostError("emusandbox runs on x86-64 Linux with glibc only; use a container or a virtual machine")
+    if not hasattr(ctypes.CDLL(None), "dlmopen"):
+        raise HostError("emusandbox needs glibc, which this host lacks; use a container or a virtual machine")
     package = find_spec("unicorn")
     if package is None or package.origin is None:
         raise HostError("unicorn is not installed; install emusandbox with its dependencies")
