@@ -55,6 +55,8 @@ def wild_jump(scene: Scene) -> Diagnosis | None:
 def _fetched(scene: Scene) -> int | None:
     """The address of the code that could not be fetched, if that is the fault. A core file does not give the access."""
     trap = scene.trap
+    if trap.code == "SI_KERNEL" and scene.raised("SIGSEGV") and not scene.snapshot.mapping_at(scene.pc):
+        return scene.pc  # x86 gives no address that is not canonical
     fetch = trap.access == "execute" or (trap.access is None and trap.address == scene.pc)
     return trap.address if fetch and scene.raised("SIGSEGV") else None
 

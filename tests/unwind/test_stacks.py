@@ -34,7 +34,7 @@ def test_the_true_stack(build, compiler, action, top, route):
     fault, smashes_caller = report.fault, (compiler, action) == (ARM64, "smash")  # its return address lies lower
     assert fault.frames[-1].pc
     assert re.match(f"{top} {'' if smashes_caller else 'inner '}outer {CALLERS[route]} ", names(fault)), report.text()
-    assert fault.stack_end == "entry"
+    assert (fault.kind, fault.stack_end) == ("bad-address", "entry")
     assert ("replay" in {frame.method for frame in fault.frames}) == (action == "smash")
     assert report.stdout == (b"" if route in ("signal", "thread") else b"once")
 

@@ -150,7 +150,7 @@ class Aarch64Machine(Machine):
         return self.general[30], self.general[_SP]
 
     def jump(self, pointer: int) -> None:
-        self.general[_PC] = pointer
+        self.general[_PC] = pointer if pointer >> 55 & 1 else pointer & _UNTAGGED
         self._clear_exclusive()
 
     def resume_at(self, address: int) -> None:
