@@ -60,6 +60,7 @@ def _details(cores: Sequence[Core], color: bool) -> str:
         table = core.architecture.features
         page.heading(f"{core.name}: the {core.title}, {_version(core)}, running {core.architecture.name}")
         page.field("Aliases", ", ".join(core.aliases))
-        page.field("Has", *(f"{name:<10}{table[name].title}" for name in _options(core)))
+        features = (table[name] for name in _options(core))
+        page.field("Has", *(f"{each.name:<10}{each.title:<36} {each.enable}".rstrip() for each in features))
         page.field("Lacks", " ".join(name for name in table if not core.has(name)))
     return str(page)

@@ -133,13 +133,6 @@ class Machine(ABC):
     def registers(self) -> dict[str, int]:
         return {name: self.get(name) for name in self.core.architecture.registers}
 
-    def registers_of(self, context: Context) -> dict[str, int]:
-        current = self._engine.state.tobytes()
-        self._engine.state[:] = context.state
-        registers = self.registers()
-        self._engine.state[:] = current
-        return registers
-
     def add_probe(self, address: int) -> None:
         self.probes.add(address)
         self.memory.forget_code(address, address + 1)
