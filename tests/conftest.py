@@ -1,5 +1,6 @@
 import functools
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ from support import ARMEL, GUESTS, output_of
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,8 @@ def _details(cores: Sequence[Core], color: bool) -> str:
         page.heading(f"{core.name}: the {core.title}, {_version(core)}, running {core.architecture.name}")
         page.field("Aliases", ", ".join(core.aliases))
         features = (table[name] for name in _options(core))
-        page.field("Has", *(f"{each.name:<10}{each.title:<36} {each.enable}".rstrip() for each in features))
+        page.field(
+            "Has", *(f"{each.name:<10}{each.title}{f' ({each.enable})' * bool(each.enable)}" for each in features)
+        )
         page.field("Lacks", " ".join(name for name in table if not core.has(name)))
     return str(page)
