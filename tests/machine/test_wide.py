@@ -99,3 +99,16 @@ def test_a_guest_that_aborts_the_engine_does_not_end_this_process(cpu, code):
     for _ in range(2):
         assert box.snippet(code).status in (125, 132)
         assert box.snippet("nop").outcome == "returned"
+
+
+@pytest.mark.parametrize(
+    ("cpu", "code", "outcome"),
+    [
+        ("nehalem+rdrnd", "0f c7 f0", "unsupported"),
+        ("nehalem+sse4a", "66 0f 79 c1", "unsupported"),
+        ("nehalem", "0f c7 36", "signal"),  # VMX instructions with the same opcodes
+        ("nehalem", "0f 79 c1", "signal"),
+    ],
+)
+def test_what_only_the_engine_lacks_is_no_fault(cpu, code, outcome):
+    assert snippet(cpu, code).outcome == outcome

@@ -146,7 +146,7 @@ class X86Machine(Machine):
         return self._counts_zeros and opcode[:2] == ("f3", "0f") and opcode.byte in (0xBC, 0xBD)
 
     def _is_malformed(self, code: bytes) -> bool:
-        return bool(_NEVER_VALID.match(code))
+        return demands(opcode_of(code)).features <= _ENGINE_HAS and bool(_NEVER_VALID.match(code))
 
     def _after_trap(self) -> Stop | None:
         code, general = self.code_at(self.pc), self.general
