@@ -32,8 +32,10 @@ _OWN_REGISTERS = {
 }
 
 
-def architecture_of(code: str | bytes | bytearray) -> Architecture | None:
-    """What some text is written for, if its registers leave no doubt."""
+def architecture_of(code: str | bytes | bytearray, thumb: bool | None) -> Architecture | None:
+    """What some code is written for, if Thumb was asked for or its text's registers leave no doubt."""
+    if thumb:
+        return ARCHITECTURES["arm"]
     names = [name for name, own in _OWN_REGISTERS.items() if own.search(code)] if isinstance(code, str) else []
     return ARCHITECTURES[names[0]] if len(names) == 1 else None
 

@@ -20,7 +20,6 @@ COMPILERS = {
     "arm64": "aarch64-linux-gnu-gcc",
     "amd64": "gcc",
 }
-CORES = {"armel": "arm926ej-s", "armhf": "cortex-a9", "arm64": "cortex-a53", "amd64": "nehalem"}
 QEMU = {
     "armel": ["qemu-arm", "-cpu", "arm926"],
     "armhf": ["qemu-arm", "-cpu", "cortex-a9"],

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from suite.measure import CORES, OURS, QEMU, SCRATCH, WORKLOADS, build, qiling, side_by_side, timed
-from support.sysroots import sysroot
+from suite.measure import OURS, QEMU, SCRATCH, WORKLOADS, build, qiling, side_by_side, timed
+from support.sysroots import CORES, sysroot
 
 Rows = Iterator[tuple[str, str]]
 

@@ -15,9 +15,9 @@ from emusandbox.report.core_file import write_core
 from emusandbox.sandbox.recorder import Recorder
 from emusandbox.sandbox.snapshots import snapshot_of
 from emusandbox.symbols import Symbols
-from suite.measure import CORES, SCRATCH, build
+from suite.measure import SCRATCH, build
 from suite.programs import Rows
-from support.sysroots import sysroot
+from support.sysroots import CORES, sysroot
 
 _POINTS, _GDB_SHARE = 2000, 10
 _SEED = int(os.environ.get("SEED", "1"))

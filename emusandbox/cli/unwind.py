@@ -15,7 +15,7 @@ __all__ = ["command"]
 @click.argument("program")
 def command(cpu: str | None, root: str | None, json_file: str | None, core: str, program: str) -> int:
     """Explain an ELF core file, from a board or from --core."""
-    from emusandbox.linux.abi import core_for_auxv
+    from emusandbox.linux.program import core_for_auxv
     from emusandbox.loaders.core_file import read_core
 
     check_writable(json_file, inputs=[core, program])

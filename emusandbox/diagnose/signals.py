@@ -84,7 +84,9 @@ def other_signal(scene: Scene) -> Diagnosis:
 def _unnamed_division_hook(scene: Scene) -> int | None:
     """Where a stripped program has the whole of libgcc's hook on its stack: push, mov #SIGFPE, call raise, pop."""
     for frame in scene.walk.frames[1:5]:
-        for start in (frame.pc - 10, frame.pc - 12) if not scene.symbols.function_at(frame.lookup) else ():
+        if scene.symbols.function_at(frame.lookup):
+            continue
+        for start in frame.pc - 10, frame.pc - 12:  # its length as far as the pop, in Thumb and in ARM
             code = scene.architecture.isa.disassemble(scene.code_at(start), start, frame.state)
             text = "; ".join(f"{each.mnemonic} {each.operands}" for each in code)
             if re.match(r"push \{r1, lr\}; mov\S* r0, #8; blx? #\w+; pop \{r1, pc\}", text):

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from emusandbox.cpus import architectures_of, find_core
+from emusandbox.cpus import Architecture, Core, all_cores, architectures_of, find_core
 from emusandbox.errors import InputError
 from emusandbox.linux import errno
 from emusandbox.linux.abi import Abi, abi_of
@@ -15,12 +15,12 @@ from emusandbox.linux.limits import RLIMIT_STACK
 from emusandbox.linux.siginfo import SIG_IGN, Action
 from emusandbox.linux.space import LOWEST_ADDRESS, Space
 from emusandbox.loaders.elf import Elf, corrupt, read_elf
-from emusandbox.state import PAGE_SIZE, READ, WRITE, Mapping, page_ceiling, page_floor
+from emusandbox.state import PAGE_SIZE, READ, WRITE, Mapping, Memory, page_ceiling, page_floor
 
 if TYPE_CHECKING:
     from emusandbox.linux.thread import Thread
 
-__all__ = ["AT_BASE", "AT_ENTRY", "AT_HWCAP", "CannotExecute", "execute"]
+__all__ = ["AT_BASE", "AT_ENTRY", "AT_HWCAP", "CannotExecute", "core_for_auxv", "execute"]
 
 _AT_PHDR, _AT_PHENT, _AT_PHNUM, _AT_PAGESZ, AT_BASE, _AT_FLAGS, AT_ENTRY = range(3, 10)
 _AT_UID, _AT_EUID, _AT_GID, _AT_EGID, _AT_PLATFORM, AT_HWCAP, _AT_CLKTCK = range(11, 18)
@@ -212,3 +212,14 @@ def _forget_program(thread: "Thread") -> None:
     process.has_replaced_program = True
     for key in [key for key in process.timers if isinstance(key, int)]:
         process.timers.pop(key).set(None)
+
+
+def core_for_auxv(architecture: Architecture, auxv: dict[int, int], memory: Memory) -> Core | None:
+    """The bundled core that is nearest to how a kernel described its own. The newest wins a tie."""
+    platform = memory.peek(auxv.get(_AT_PLATFORM, 0), 3) or b""
+
+    def distance(core: Core) -> tuple[bool, int]:
+        abi = abi_of(core)
+        return not abi.platform.encode().startswith(platform), (abi.capabilities()[0] ^ auxv[AT_HWCAP]).bit_count()
+
+    return min(reversed(all_cores(architecture)), key=distance) if AT_HWCAP in auxv else None

@@ -62,8 +62,8 @@ def ending(report: Report) -> str:
 
 def changed_registers(report: Report) -> dict[str, int]:
     """Those that a snippet or a call changed, but for the program counter."""
-    before = report.initial_registers | {name: report.registers.get(name) for name in _PROGRAM_COUNTERS}
-    return {name: value for name, value in report.registers.items() if value != before.get(name, 0)}
+    before, after = report.initial_registers, report.registers
+    return {name: after[name] for name in after if name not in _PROGRAM_COUNTERS and after[name] != before.get(name, 0)}
 
 
 def _add_fault(page: Page, report: Report, fault: Fault) -> None:

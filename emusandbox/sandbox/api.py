@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self, Unpack
 
-from emusandbox.cpus import ARCHITECTURES, Core, find_core
+from emusandbox.cpus import Core, find_core
 from emusandbox.loaders.snippet import Form, architecture_of, load_snippet
 from emusandbox.report import Report
 from emusandbox.sandbox.bench import Bench
@@ -68,7 +68,7 @@ class Sandbox:
         **options: Unpack[Keywords],
     ) -> Report:
         """The report of running raw code: bytes, assembly, or a listing from objdump or gdb."""
-        core, wanted = self.core, ARCHITECTURES["arm"] if thumb else architecture_of(code)
+        core, wanted = self.core, architecture_of(code, thumb)
         if core is None or wanted not in (None, core.architecture):
             core = find_core(self._spec or _SNIPPET_CORES[wanted.name if wanted else "arm"], wanted)
         supplied = [each for each in functions if isinstance(each, str)] if functions else ()

@@ -151,7 +151,7 @@ class Guest(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
             return read_elf(read_program(path, self.root), path).architecture
         from emusandbox.loaders.snippet import architecture_of
 
-        return ARCHITECTURES["arm"] if self.thumb else architecture_of(self.snippet or "")
+        return architecture_of(self.snippet or "", self.thumb)
 
 
 def _common_architecture(specs: Sequence[str]) -> Architecture:

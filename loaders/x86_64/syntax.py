@@ -82,9 +82,10 @@ class Syntax(Encoder):
                 text = text.replace("]" if intel else "(", f"-{following:#x}" + ("]" if intel else "("), 1)
             parts.append(text)
         code = _keystone(mnemonic, parts, intel)
-        if code[0] == _EVEX and "[" in (shown := self.shown(code, 0)[1]):
+        shown = self.shown(code, 0)[1]
+        if code[0] == _EVEX and "[" in shown:
             _check_constants(re.findall(r"0x\w+", " ".join(parts)), shown)  # it scales their displacements wrongly
-        _check_constants(parts, self.shown(code, 0)[1])
+        _check_constants(parts, shown)
         return code
 
 

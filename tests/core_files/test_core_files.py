@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from emusandbox.cpus import ARCHITECTURES, find_core
 from emusandbox.errors import InputError
-from emusandbox.linux.abi import core_for_auxv
+from emusandbox.linux.program import core_for_auxv
 from emusandbox.loaders.core_file import read_core
 from emusandbox.loaders.elf import read_elf
 from emusandbox.loaders.host_files import read_in_root

@@ -5,9 +5,8 @@ import pytest
 import emusandbox
 from support import GUESTS, output_of
 from support.command import run_command
-from support.sysroots import sysroot
+from support.sysroots import CORES, sysroot
 
-CORES = {"armel": "arm926ej-s", "armhf": "cortex-a9", "arm64": "cortex-a53", "amd64": "nehalem"}
 SQL = "pragma journal_mode=wal; create table t(x); insert into t select value from generate_series(1,1000); "
 PYTHON = """
 import os, subprocess, sys, threading

@@ -10,12 +10,11 @@ import emusandbox
 from emusandbox.cpus import find_core
 from emusandbox.errors import InputError
 from emusandbox.loaders.snippet import load_snippet
-from support import ARM64, ARMEL, ARMHF, GUESTS, NATIVE, output_of
+from support import GUESTS, TARGETS, output_of
 
 SOURCE = """
 __attribute__((noipa)) static int step(int n) { return n & 1 ? 3 * n + 1 : n >> 1; }
 int steps(int n) { int count = 0; for (; n != 1; count++) n = step(n); return count; }"""
-TARGETS = {ARMEL: "arm926ej-s", ARMHF: "cortex-a9", ARM64: "cortex-a53", NATIVE: "nehalem"}
 TOOLS = ["objdump", "objdump --no-show-raw-insn", "disassemble", "disassemble/r"]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import emusandbox
 from emusandbox.scenario import BUNDLED
-from support import ARM64, ARMEL, ARMHF, NATIVE
+from support import every_compiler
 from support.command import run_command
 
 MONO = BUNDLED / "mono_tls/runtime"
@@ -20,7 +20,6 @@ int main(int argc, char **argv) {
     printf("%d %d", outer(argc), (int)strlen(argv[0]) == 1000);
     if (argc > 1 && open("/dev/null", O_RDONLY) < 0) printf(" %m");
 }"""
-EVERYWHERE = pytest.mark.parametrize("compiler", [ARMEL, ARMHF, ARM64, NATIVE])
 
 
 def test_a_stub_makes_the_unfixed_mono_pass():
@@ -35,7 +34,7 @@ def test_a_patch_does_too():
         assert (report.fault and report.fault.pc) != pc and report.changes[0].kind == "patch"
 
 
-@EVERYWHERE
+@every_compiler
 @pytest.mark.parametrize("link", ["-static", "-pie"])
 def test_stubs_reach_the_program_and_its_libraries(build, compiler, link):
     report = emusandbox.run(build(SOURCE, f"-O1 {link}", compiler), stubs={"inner": 21, "open": -1}, args=["x"])
@@ -43,7 +42,7 @@ def test_stubs_reach_the_program_and_its_libraries(build, compiler, link):
     assert [(each.target, each.calls) for each in report.changes] == [("inner", 1), ("open", 1)]
 
 
-@EVERYWHERE
+@every_compiler
 def test_a_hook_can_watch_or_answer(build, compiler):
     seen, program = [], build(SOURCE, "-O1 -pie", compiler)
     hooks = {
@@ -53,7 +52,7 @@ def test_a_hook_can_watch_or_answer(build, compiler):
     assert (emusandbox.run(program, hooks=hooks).stdout, seen) == (b"4 1", [1])
 
 
-@EVERYWHERE
+@every_compiler
 def test_a_system_call_can_be_made_to_fail(build, compiler):
     def refuse(call):
         return -errno.ENOSPC if call.string(call.args[1]) == b"/dev/null" else None
@@ -74,7 +73,7 @@ def test_a_misspelled_name_is_not_passed_over(build, link):
     assert "iner" in done.stderr and ("NOT applied" in done.stderr if link == "-pie" else done.returncode == 125)
 
 
-@EVERYWHERE
+@every_compiler
 def test_the_call_trace_is_a_tree(build, compiler):
     trace = run_command("run", "--trace", "calls", build(SOURCE, "-O1 -static", compiler)).stderr
     assert re.search(r"(?m)^( +)outer\n\1  inner\n\1\S", trace)

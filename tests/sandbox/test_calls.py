@@ -3,10 +3,9 @@ import pytest
 import emusandbox
 from emusandbox import Float32, Int64
 from emusandbox.cpus import find_core
-from support import ARM64, ARMEL, ARMHF, NATIVE
+from support import ARM64, ARMEL, ARMHF, NATIVE, TARGETS
 from support.mixed import ROUNDS, mixed_result
 
-TARGETS = [(ARMEL, "arm926ej-s"), (ARMHF, "cortex-a9"), (ARM64, "cortex-a53"), (NATIVE, "nehalem")]
 FUNCTIONS = """#include <stdio.h>
 #include <string.h>
 double many(int a, long long b, float c, double d, float e, int f, int g, int h, int i, int j, int k, long long l)
@@ -55,7 +54,7 @@ def test_a_branch_between_instruction_sets_gets_a_veneer(build):
 
 
 @pytest.mark.parametrize("kind", ["-static", "-pie", "-shared -fPIC"])
-@pytest.mark.parametrize(("compiler", "cpu"), TARGETS)
+@pytest.mark.parametrize(("compiler", "cpu"), TARGETS.items())
 def test_arguments_follow_the_abi(build, compiler, cpu, kind):
     box, file, buffer = emusandbox.Sandbox(cpu), build(FUNCTIONS, f"-O1 -g {kind}", compiler), bytearray(12)
     report = box.call(file, "many", -1, Int64(1 << 33), Float32(0.5), 0.25, Float32(2), 3, 4, 5, 6, 7, 8, Int64(-9))
@@ -68,7 +67,7 @@ def test_arguments_follow_the_abi(build, compiler, cpu, kind):
 
 
 @pytest.mark.parametrize("kind", ["-c", "-shared -fPIC"])
-@pytest.mark.parametrize(("compiler", "cpu"), TARGETS)
+@pytest.mark.parametrize(("compiler", "cpu"), TARGETS.items())
 def test_an_undefined_symbol_is_supplied_or_named(build, compiler, cpu, kind):
     box, file = emusandbox.Sandbox(cpu), build(OUTSIDE, f"-O1 {kind}", compiler)
     functions = {"outside": lambda call: len(call.string(call.args[0])) * call.args[1]}

@@ -9,6 +9,8 @@ import pytest
 
 GUESTS = Path(__file__).parent.parent / "guests"
 ARMEL, ARMHF, ARM64, NATIVE = "arm-linux-gnueabi-gcc", "arm-linux-gnueabihf-gcc", "aarch64-linux-gnu-gcc", "gcc"
+TARGETS = {ARMEL: "arm926ej-s", ARMHF: "cortex-a9", ARM64: "cortex-a53", NATIVE: "nehalem"}  # a core for each
+every_compiler = pytest.mark.parametrize("compiler", TARGETS)
 
 
 def missing(what):

@@ -10,6 +10,7 @@ from support import missing
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "emusandbox" / "sysroots"
 
+CORES = {"armel": "arm926ej-s", "armhf": "cortex-a9", "arm64": "cortex-a53", "amd64": "nehalem"}
 _EVERYWHERE = ["busybox", "luajit", "python3-minimal"]
 _ARM = [*_EVERYWHERE, "mono-runtime", "hscolour", "sqlite3", "libstdc++6", "libc6-dbg", "musl-dev"]
 PACKAGES = {"armel": _ARM, "armhf": _ARM, "arm64": _EVERYWHERE, "amd64": _EVERYWHERE}

@@ -5,9 +5,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
-import pytest
-
-from support import ARM64, ARMEL, ARMHF, NATIVE, need
+from support import every_compiler, need
 from support.command import COMMAND
 
 SOURCE = """#include <pthread.h>
@@ -36,7 +34,6 @@ int main(int argc, char **argv)
         continue;
     return argc == 3 ? *(volatile int *)4 : watched;
 }"""
-EVERYWHERE = pytest.mark.parametrize("compiler", [ARMEL, ARMHF, ARM64, NATIVE])
 
 
 @contextmanager
@@ -65,7 +62,7 @@ def shows(output, *parts):
     assert re.search(".*".join(map(re.escape, parts)), output, re.DOTALL), output
 
 
-@EVERYWHERE
+@every_compiler
 def test_breakpoints_steps_and_changes(build, compiler):
     commands = "break twice", "continue", "next", "print result", "set var result = 40", "stepi", "delete", "finish"
     more = "print twice(4)", "handle SIGUSR1 nopass", "continue", "continue"
@@ -74,7 +71,7 @@ def test_breakpoints_steps_and_changes(build, compiler):
     assert status == 40
 
 
-@EVERYWHERE
+@every_compiler
 def test_watchpoints_threads_and_libraries(build, compiler):
     commands = "break main", "continue", "watch watched", "continue", "break worker", "continue", "info threads"
     more = "info sharedlibrary", "continue", "continue", "bt", "rwatch watched", "continue", "detach"
@@ -84,7 +81,7 @@ def test_watchpoints_threads_and_libraries(build, compiler):
     assert status == 9
 
 
-@EVERYWHERE
+@every_compiler
 def test_monitor_explains_a_fault(build, compiler):
     commands = "handle SIGUSR1 nostop", "continue", "monitor why", "monitor stack", "info all-registers", "continue"
     output, status = session(build(SOURCE, "-g", compiler), *commands, arguments=["a", "b"])
@@ -92,7 +89,7 @@ def test_monitor_explains_a_fault(build, compiler):
     assert status == 139
 
 
-@EVERYWHERE
+@every_compiler
 def test_ctrl_c(build, compiler):
     commands = "handle SIGUSR1 nostop", "continue", "set var flag = 0", "continue"
     with debugging(build(SOURCE, "-g", compiler), ["spin"], commands) as (guest, gdb):

@@ -5,10 +5,9 @@ import re
 import pytest
 
 import emusandbox
-from support import ARM64, ARMEL, ARMHF, GUESTS, NATIVE, output_of
+from support import ARM64, ARMHF, GUESTS, NATIVE, every_compiler, output_of
 from support.command import run_command
 
-COMPILERS = [ARMEL, ARMHF, ARM64, NATIVE]
 CALLERS = {
     "plain": "main",
     "longjmp": "main",
@@ -28,7 +27,7 @@ def stacks(build, compiler, flags="-O2"):
 
 @pytest.mark.parametrize("route", CALLERS)
 @pytest.mark.parametrize(("action", "top"), [("crash", "crash"), ("null", r"\?"), ("smash", r"(\?|smash)")])
-@pytest.mark.parametrize("compiler", COMPILERS)
+@every_compiler
 def test_the_true_stack(build, compiler, action, top, route):
     report = emusandbox.run(stacks(build, compiler), [action, route], stdin=b"once")
     fault, smashes_caller = report.fault, (compiler, action) == (ARM64, "smash")  # its return address lies lower
@@ -60,7 +59,7 @@ def test_the_division_helper_does_not_end_the_stack(build, flags):
     assert ("div3" in names(fault)) == ("-g" in flags or "-O0" in flags)
 
 
-@pytest.mark.parametrize("compiler", COMPILERS)
+@every_compiler
 def test_a_stripped_program_without_tables_has_its_twins_stack(build, compiler):
     flags = "-O2 -static -fno-asynchronous-unwind-tables -fno-unwind-tables -fomit-frame-pointer -fno-inline"
     twin, stripped = (emusandbox.run(build("reports/wild.c", flags + more, compiler)).fault for more in ("", " -s"))
@@ -69,7 +68,7 @@ def test_a_stripped_program_without_tables_has_its_twins_stack(build, compiler):
     assert "replay" not in {frame.method for frame in stripped.frames}
 
 
-@pytest.mark.parametrize("compiler", COMPILERS)
+@every_compiler
 def test_recursion_is_folded(build, compiler):
     fault = emusandbox.run(build("reports/runaway.c", "-O1 -g -fno-inline", compiler), ["recurse"]).fault
     (fold,) = fault.folds
@@ -89,7 +88,7 @@ def test_fortran_frames_have_their_own_starts(compiler, flags, tmp_path):
     assert all(frame.function_start < frame.pc for frame in fault.frames[:4])
 
 
-@pytest.mark.parametrize("compiler", COMPILERS)
+@every_compiler
 def test_a_core_file_gives_the_same_stack_to_us_and_to_gdb(build, compiler, tmp_path):
     program, core = stacks(build, compiler, "-O2 -g"), tmp_path / "core"
     live = emusandbox.run(program, ["crash", "thread"], core=core)

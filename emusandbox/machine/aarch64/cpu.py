@@ -82,6 +82,11 @@ def _keeps_alignment(word: int) -> bool:
     return word & 0xBE800000 != 0x0C800000  # vector structures, with writeback
 
 
+def _untagged(address: int) -> int:
+    """Only the lower half of the address space has tags."""
+    return address if address >> 55 & 1 else address & _UNTAGGED
+
+
 class Aarch64Machine(Machine):
     _target = AARCH64
     _physical_size = PHYSICAL_SIZE
@@ -150,7 +155,7 @@ class Aarch64Machine(Machine):
         return self.general[30], self.general[_SP]
 
     def jump(self, pointer: int) -> None:
-        self.general[_PC] = pointer if pointer >> 55 & 1 else pointer & _UNTAGGED
+        self.general[_PC] = _untagged(pointer)
         self._clear_exclusive()
 
     def resume_at(self, address: int) -> None:
@@ -233,7 +238,7 @@ class Aarch64Machine(Machine):
             return self._refusal()
         syndrome = self._words[Aarch64State.SYNDROME // 8]
         access: Access = "write" if syndrome & _WAS_WRITE else "read"
-        address = address if address >> 55 & 1 else address & _UNTAGGED
+        address = _untagged(address)
         if syndrome & 0x3F == _ALIGNMENT_FAULT:
             return stops.Unaligned(address, access, "traps", False)
         return stops.MemoryFault(address, access)
