@@ -16,6 +16,7 @@ _CONDITIONS |= {"hs": 2, "lo": 3, "": 14}
 _ALWAYS = 14
 _CONDITION = "|".join(_CONDITIONS)
 _REGISTER = re.compile(r"(?i)[-+]?(r\d+|[av][1-8]|s[pbl]|lr|pc|fp|ip)!?")
+_STARTS_PAIR = re.compile(r"(?i)(r(\d|1[0-4])|a[1-4]|v[1-8]|s[pbl]|lr|fp|ip) *,")
 _BRANCH = re.compile(rf"(blx|bl|b)({_CONDITION})(\.[nw])?")
 _IF_THEN = re.compile("it([te]{0,3})")
 _FLAG_SETTERS = "mov|mvn|add|adc|sub|sbc|rsb|rsc|and|orr|eor|bic|lsl|lsr|asr|ror|mul|mla|neg|[us]m(?:ull|lal)"
@@ -71,7 +72,7 @@ class Syntax(Encoder):
             if place.final:
                 raise Refused("its target is out of range, or misaligned") from None
             return bytes(4 if self.state == "arm" or self.core.has("thumb2") and mnemonic[0] != "c" else 2)  # noqa: RUF021
-        if re.match("(ld|st)r(ex)?d", mnemonic) and not re.match(r"(?i)(r(\d|1[0-4])|s[pbl]|lr|fp|ip) *,", operands):
+        if re.match("(ld|st)r(ex)?d", mnemonic) and not _STARTS_PAIR.match(operands):
             raise Refused("its first operand is not a register")  # Keystone would crash
         if mnemonic == "nop" and not self.core.has("thumb2" if self.state == "thumb" else "v6k"):
             mnemonic, parts = "mov", ["r8", "r8"] if self.state == "thumb" else ["r0", "r0"]

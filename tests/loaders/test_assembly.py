@@ -88,6 +88,7 @@ def test_a_compilers_output_runs(compiler, flags, cpu, level):
         "1: subs r0, #1 @ down; bne 1b\n bne 1b; b 1f; nop; 1: bl 1b",
         ".equ base, 0x12345678; movw r0, #:lower16:base; movt r0, #:upper16:base",
         ".thumb; cbz r0, out; ite eq; moveq r1, #1; addne r1, r2, #400; beq out; .space 100; out: nop",
+        "ldrd v1, [sp]; strd a3, [sp]",
         ".thumb; beq far; .space 1000; far: nop",
         ".thumb; nop; .code 32; nop",
         ".macro twice what, by=2; add \\what, #\\by; .endm; .rept 3; twice r1; .endr; twice r2, 7",
